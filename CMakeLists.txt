@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.21)
+project(retrograd VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Fast kernels for the backward pass of convolutional networks")
+
+option(RETROGRAD_BUILD_TESTS "Build the C++ tests" OFF)
+option(RETROGRAD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_library(retrograd_warnings INTERFACE)
+target_compile_options(retrograd_warnings INTERFACE
+  -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${RETROGRAD_WARNINGS_AS_ERRORS}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 sees overlapping copies in `"text" + std::string` where there are none.
+  target_compile_options(retrograd_warnings INTERFACE -Wno-restrict)
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+include(cmake/Highway.cmake)
+
+add_subdirectory(src)
+
+if(RETROGRAD_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,16 @@
+# Defines GTest::gtest_main: an installed GoogleTest, or else one built from its sources.
+if(NOT CMAKE_CROSSCOMPILING)
+  find_package(GTest CONFIG QUIET)
+endif()
+if(NOT TARGET GTest::gtest_main)
+  include(FetchContent)
+  set(INSTALL_GTEST OFF)
+  set(BUILD_GMOCK OFF)
+  if(EXISTS /usr/src/googletest/CMakeLists.txt)
+    FetchContent_Declare(googletest SOURCE_DIR /usr/src/googletest)
+  else()
+    FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest.git
+                         GIT_TAG v1.15.2 GIT_SHALLOW TRUE)
+  endif()
+  FetchContent_MakeAvailable(googletest)
+endif()

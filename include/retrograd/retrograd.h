@@ -1,0 +1,11 @@
+// The whole native C++ interface.
+#pragma once
+
+#include "retrograd/batch_norm.h"
+#include "retrograd/conv.h"
+#include "retrograd/error.h"
+#include "retrograd/executor.h"
+#include "retrograd/info.h"
+#include "retrograd/relu.h"
+#include "retrograd/resample.h"
+#include "retrograd/view.h"

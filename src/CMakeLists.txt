@@ -1,0 +1,17 @@
+# The objects serve both the shared library and the tests, which reach below the public interface.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp problem/*.cpp reference/*.cpp cpu/*.cpp api/*.cpp)
+add_library(retrograd_objects OBJECT ${sources})
+target_include_directories(retrograd_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" "${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(retrograd_objects PRIVATE RETROGRAD_VERSION="${PROJECT_VERSION}")
+# Kernels name each fused multiply-add that they want. One more would change which pixel a resample picks.
+target_compile_options(retrograd_objects PRIVATE -ffp-contract=off)
+target_link_libraries(retrograd_objects PUBLIC OpenMP::OpenMP_CXX Threads::Threads
+                                        PRIVATE retrograd_highway retrograd_warnings)
+
+add_library(retrograd SHARED)
+add_library(retrograd::retrograd ALIAS retrograd)
+target_link_libraries(retrograd PRIVATE retrograd_objects)
+target_compile_features(retrograd PUBLIC cxx_std_20)
+target_include_directories(retrograd PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(retrograd PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -1,0 +1,63 @@
+#include "core/host.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "core/index.h"
+
+namespace retrograd {
+namespace {
+
+// Empty if it cannot be read.
+std::string read_text(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+std::optional<int> quota_in(const std::string& folder) {
+  std::istringstream numbers(read_text(folder + "/cpu.max") + read_text(folder + "/cpu.cfs_quota_us") + " " +
+                             read_text(folder + "/cpu.cfs_period_us"));
+  Index quota = 0;
+  Index period = 0;
+  if (!(numbers >> quota >> period) || quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(std::min<Index>(ceil_div(quota, period), 1 << 20));
+}
+
+}  // namespace
+
+std::optional<int> cpu_quota(const std::string& root, const std::string& membership) {
+  std::optional<int> tightest;
+  std::istringstream lines(membership);
+  for (std::string id, controllers, path;
+       std::getline(lines, id, ':') && std::getline(lines, controllers, ':') && std::getline(lines, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    const std::string mount = controllers.empty() ? root : root + "/cpu";
+    for (;; path.erase(path.rfind('/'))) {
+      if (const auto quota = quota_in(mount + path)) tightest = std::min(*quota, tightest.value_or(*quota));
+      if (path.find('/') == std::string::npos) break;
+    }
+  }
+  return tightest;
+}
+
+int usable_cores() {
+  const int cores = std::max(omp_get_num_procs(), 1);
+  return std::min(cores, cpu_quota("/sys/fs/cgroup", read_text("/proc/self/cgroup")).value_or(cores));
+}
+
+bool forked_without_exec() {
+  // The kernel's flags for the task are the seventh field after the command, which is in parentheses.
+  constexpr unsigned long kForkNoExec = 0x40;
+  const std::string status = read_text("/proc/self/stat");
+  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned long flags = 0;
+  return fields >> flags && (flags & kForkNoExec) != 0;
+}
+
+}  // namespace retrograd

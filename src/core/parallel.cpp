@@ -1,0 +1,67 @@
+#include "core/parallel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+
+#include "core/float_mode.h"
+#include "core/scratch.h"
+#include "core/threads.h"
+
+namespace retrograd {
+namespace {
+
+// Waking a worker and joining it costs a few microseconds.
+constexpr double kNanosecondsPerWorker = 10'000;
+
+// A worker starts on a run of neighbouring tasks, which share data, and then helps with the others' runs.
+struct alignas(kCacheLine) Share {
+  std::atomic<Index> next;
+  Index end;
+};
+
+}  // namespace
+
+Team::Team(Executor* executor, double nanoseconds)
+    : executor_(executor != nullptr ? executor : &default_executor()) {
+  const double worthwhile = nanoseconds / kNanosecondsPerWorker;
+  if (worthwhile >= 2) {
+    size_ =
+        static_cast<int>(std::min<double>(worthwhile, std::clamp(executor_->num_threads(), 1, kMaxThreads)));
+  }
+}
+
+void Team::run_erased(Index tasks, Index scratch_bytes, const void* context, Call call) const {
+  const int workers = static_cast<int>(std::min<Index>(size_, tasks));
+  if (workers <= 1) {
+    const Scratch scratch(tasks > 0 ? scratch_bytes : 0);
+    for (Index task = 0; task < tasks; ++task) call(context, task, scratch.data());
+    return;
+  }
+
+  const Index stride = Index{sizeof(Share)} + round_up(scratch_bytes, kCacheLine);
+  const Scratch scratch(workers * stride);
+  const auto share_of = [&](int worker) {
+    return reinterpret_cast<Share*>(scratch.data() + worker * stride);
+  };
+  const auto start_of = [&](int worker) {
+    return tasks / workers * worker + tasks % workers * worker / workers;
+  };
+  for (int worker = 0; worker < workers; ++worker) {
+    new (share_of(worker)) Share{start_of(worker), start_of(worker + 1)};
+  }
+
+  const FloatMode callers_mode = current_float_mode();
+  const auto work = [&](int worker) {
+    const ScopedFloatMode mode(callers_mode);
+    auto* memory = reinterpret_cast<std::byte*>(share_of(worker) + 1);
+    for (int step = 0; step < workers; ++step) {
+      Share& share = *share_of((worker + step) % workers);
+      const auto take = [&share] { return share.next.fetch_add(1, std::memory_order_relaxed); };
+      for (Index task = take(); task < share.end; task = take()) call(context, task, memory);
+    }
+  };
+  executor_->parallel_for(workers, std::cref(work));
+}
+
+}  // namespace retrograd

@@ -1,0 +1,44 @@
+// Shares numbered tasks among an executor's workers. A task's result never depends on who runs it.
+#pragma once
+
+#include <cstddef>
+
+#include "core/index.h"
+#include "retrograd/executor.h"
+
+namespace retrograd {
+
+// The workers that one call will use.
+class Team {
+ public:
+  // `nanoseconds` is a rough single-thread cost: small problems stay on the calling thread.
+  Team(Executor* executor, double nanoseconds);
+
+  [[nodiscard]] int size() const { return size_; }
+
+  // Calls `task(i, scratch)` for each i in [0, tasks). A worker keeps its `scratch_bytes` of scratch, which
+  // start on a cache line, from task to task. All allocation comes before the first task.
+  template <class Task>
+  void run(Index tasks, Index scratch_bytes, const Task& task) const {
+    run_erased(tasks, scratch_bytes, &task, [](const void* context, Index i, std::byte* scratch) {
+      (*static_cast<const Task*>(context))(i, scratch);
+    });
+  }
+
+  // Calls `task(begin, end)` on ranges that cover [0, count).
+  template <class Task>
+  void run_ranges(Index count, const Task& task) const {
+    const Index piece = even_piece(count, ceil_div(count, size_ == 1 ? 1 : Index{8} * size_));
+    run(ceil_div(count, piece), 0,
+        [&](Index i, std::byte* /*scratch*/) { task(i * piece, std::min(count, (i + 1) * piece)); });
+  }
+
+ private:
+  using Call = void (*)(const void* context, Index task, std::byte* scratch);
+  void run_erased(Index tasks, Index scratch_bytes, const void* context, Call call) const;
+
+  Executor* executor_;
+  int size_ = 1;
+};
+
+}  // namespace retrograd

@@ -1,0 +1,28 @@
+// Memory for the length of one call. Each thread keeps the blocks that it last used, because a fresh block
+// costs a page fault every 4 KiB, which is more than a small layer's arithmetic.
+#pragma once
+
+#include <cstddef>
+
+#include "core/buffer.h"
+
+namespace retrograd {
+
+class Scratch {
+ public:
+  // Starts on a cache line. Throws std::bad_alloc.
+  explicit Scratch(Index bytes);
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  template <class T = std::byte>
+  [[nodiscard]] T* data() const {
+    return reinterpret_cast<T*>(block_.data());
+  }
+
+ private:
+  Buffer<std::byte> block_;
+};
+
+}  // namespace retrograd

@@ -1,0 +1,65 @@
+#include "core/threads.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+#include "core/checker.h"
+#include "core/host.h"
+
+namespace retrograd {
+namespace {
+
+std::atomic<int> chosen_threads{0};
+
+// libgomp hangs in a child whose parent had started its pool, whoever started it. The child may load this
+// library only after the fork, so the handler alone is not enough.
+std::atomic<bool> in_forked_child{[] {
+  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+  return forked_without_exec();
+}()};
+
+int default_threads() {
+  const char* setting = std::getenv("OMP_NUM_THREADS");
+  const long asked = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
+  return static_cast<int>(std::min<long>(asked > 0 ? asked : usable_cores(), kMaxThreads));
+}
+
+class OpenMpExecutor final : public Executor {
+ public:
+  [[nodiscard]] int num_threads() const override { return omp_in_parallel() != 0 ? 1 : get_num_threads(); }
+
+  void parallel_for(int count, const std::function<void(int)>& worker) override {
+    // Always the full team: libgomp ends the threads that a smaller team leaves out, and starts them anew.
+#pragma omp parallel num_threads(get_num_threads())
+    for (int i = omp_get_thread_num(); i < count; i += omp_get_num_threads()) worker(i);
+  }
+};
+
+}  // namespace
+
+Executor::~Executor() = default;
+
+Executor& default_executor() {
+  static OpenMpExecutor executor;
+  return executor;
+}
+
+void set_num_threads(int count) {
+  if (count < 1 || count > kMaxThreads) {
+    Checker("set_num_threads").fail("the count is ", count, ", but must be from 1 to ", kMaxThreads);
+  }
+  chosen_threads = count;
+}
+
+int get_num_threads() {
+  if (in_forked_child) return 1;
+  if (const int chosen = chosen_threads; chosen > 0) return chosen;
+  static const int kDefault = default_threads();
+  return kDefault;
+}
+
+}  // namespace retrograd

@@ -1,0 +1,31 @@
+// The definitions, as plain loops that sum in double and round once. Every fast path is tested against
+// these, and float64 runs on them.
+#pragma once
+
+#include <vector>
+
+#include "problem/batch_norm.h"
+#include "problem/conv.h"
+#include "problem/relu.h"
+#include "problem/resample.h"
+
+namespace retrograd::reference {
+
+class ConvPlan {
+ public:
+  ConvPlan(const ConvProblem& problem, const ConvFilter& filter);
+  void run(const ConvOperands& operands, Executor* executor) const;
+
+ private:
+  void sum_pixel(const ConstView& dy, Index image, Index row, Index column, double* sums) const;
+
+  ConvProblem problem_;
+  // KH x KW x C_out x C_in/groups, times dy_scale.
+  std::vector<double> weights_;
+};
+
+void relu_grad(const ReluProblem& problem, Executor* executor);
+void batch_norm_grad(const BatchNormProblem& problem, Executor* executor);
+void resample_grad(const ResampleProblem& problem, Executor* executor);
+
+}  // namespace retrograd::reference
