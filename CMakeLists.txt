@@ -4,6 +4,8 @@ project(retrograd VERSION 0.1.0 LANGUAGES C CXX
 
 option(RETROGRAD_BUILD_TESTS "Build the C++ tests" OFF)
 option(RETROGRAD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+set(RETROGRAD_ISAS all CACHE STRING "Instruction sets to compile: all, or baseline for a quick build")
+set_property(CACHE RETROGRAD_ISAS PROPERTY STRINGS all baseline)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
