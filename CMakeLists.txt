@@ -3,6 +3,7 @@ project(retrograd VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Fast kernels for the backward pass of convolutional networks")
 
 option(RETROGRAD_BUILD_TESTS "Build the C++ tests" OFF)
+option(RETROGRAD_BUILD_PYTHON "Build the Python module" OFF)
 option(RETROGRAD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 set(RETROGRAD_ISAS all CACHE STRING "Instruction sets to compile: all, or baseline for a quick build")
 set_property(CACHE RETROGRAD_ISAS PROPERTY STRINGS all baseline)
@@ -30,6 +31,10 @@ find_package(Threads REQUIRED)
 include(cmake/Highway.cmake)
 
 add_subdirectory(src)
+
+if(RETROGRAD_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(RETROGRAD_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,69 @@
+// Python values to options. nanobind's own conversions would report only that no overload matches, so the
+// functions take plain objects and convert them here, where an error can name the argument and the value.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "retrograd/conv.h"
+#include "retrograd/view.h"
+
+namespace retrograd::python {
+
+namespace nb = nanobind;
+
+/// One argument of one call. Its conversions raise TypeError or ValueError.
+class Argument {
+ public:
+  Argument(const char* operation, const char* name, nb::handle value)
+      : operation_(operation), name_(name), value_(value) {}
+
+  [[nodiscard]] nb::handle value() const { return value_; }
+  [[nodiscard]] bool is_none() const { return value_.is_none(); }
+  /// The same name for another value.
+  [[nodiscard]] Argument with(nb::handle value) const { return {operation_, name_, value}; }
+
+  /// The message is "operation: name ", then `complaint`.
+  [[noreturn]] void fail(PyObject* type, const std::string& complaint) const;
+  /// "operation: name is value, but must be ", then `expected`.
+  [[noreturn]] void refuse(PyObject* type, const std::string& expected) const;
+
+  [[nodiscard]] std::int64_t integer() const { return integer(value_, "an int"); }
+  [[nodiscard]] double real() const { return real(value_, "a number"); }
+  /// Empty for None.
+  [[nodiscard]] std::vector<double> reals() const;
+  [[nodiscard]] Shape shape() const;
+  [[nodiscard]] HeightWidth height_width() const;
+  [[nodiscard]] Padding padding() const;
+
+  template <class Value>
+  [[nodiscard]] Value choice(std::initializer_list<std::pair<const char*, Value>> choices) const {
+    const bool is_text = nb::isinstance<nb::str>(value_);
+    for (const auto& [text, value] : choices) {
+      if (is_text && PyUnicode_CompareWithASCIIString(value_.ptr(), text) == 0) return value;
+    }
+    std::string names;
+    for (const auto& entry : choices) names.append(names.empty() ? "'" : ", '").append(entry.first) += "'";
+    refuse(is_text ? PyExc_ValueError : PyExc_TypeError, "one of " + names);
+  }
+
+ private:
+  // These convert a part of the value, and complain about the whole.
+  std::int64_t integer(nb::handle part, const char* expected) const;
+  double real(nb::handle part, const char* expected) const;
+  nb::tuple items(nb::handle part, const char* expected) const;
+  HeightWidth pair(nb::handle part, const char* expected) const;
+
+  const char* operation_;
+  const char* name_;
+  nb::handle value_;
+};
+
+nb::tuple to_tuple(const Dims& dims);
+
+}  // namespace retrograd::python

@@ -1,0 +1,90 @@
+"""The input gradient of a convolution, as one call and as a plan."""
+
+from collections.abc import Sequence
+
+from retrograd import _native
+from retrograd._types import Algorithm, Array, Padding, Pair, Result
+
+
+def conv_input_grad(
+    dy: Array,
+    weight: Array,
+    input_shape: Sequence[int],
+    stride: Pair = 1,
+    padding: Padding = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    *,
+    dy_scale: Array | None = None,
+    add: Array | None = None,
+    gate: Array | None = None,
+    algorithm: Algorithm = "auto",
+    out: Array | None = None,
+) -> Result:
+    """Return the gradient of a 2-D convolution with respect to its input.
+
+    dx = where(gate > 0, conv_transpose(dy * dy_scale, weight) + add, 0)
+
+    Args:
+        dy: The gradient of the convolution's output, N x C_out x OH x OW.
+        weight: The filter, C_out x C_in / groups x KH x KW.
+        input_shape: The shape of dx: N, C_in, H, W.
+        stride: An int, or (height, width).
+        padding: An int, (height, width), ((top, bottom), (left, right)), "valid", or TensorFlow's "same".
+        dilation: An int, or (height, width).
+        groups: C_in for a depthwise convolution.
+        dy_scale: One factor per channel of dy: a frozen batch norm after the convolution.
+        add: The gradient from a residual branch, with dx's shape. It may be `out`.
+        gate: The input or output of the ReLU before the convolution, with dx's shape. It may be `out`.
+        algorithm: "direct" is exact on small integers and keeps true zeros. "winograd" needs a 3x3 filter
+            and stride 1, and errs by up to 1e-5 of the largest output. "auto" picks the cheaper.
+        out: Where to write dx.
+    """
+    return _native.conv_input_grad(
+        dy, weight, input_shape, stride, padding, dilation, groups, dy_scale, algorithm, add, gate, out
+    )
+
+
+class ConvInputGrad:
+    """A plan for `conv_input_grad`, which packs the filter once. The arguments are that function's.
+
+    The plan holds its own copy of `weight` and `dy_scale`, never changes, and may be called from many threads
+    at once.
+    """
+
+    __slots__ = ("__weakref__", "_plan")
+
+    def __init__(
+        self,
+        weight: Array,
+        input_shape: Sequence[int],
+        stride: Pair = 1,
+        padding: Padding = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        *,
+        dy_scale: Array | None = None,
+        algorithm: Algorithm = "auto",
+    ) -> None:
+        self._plan = _native.plan_conv(
+            weight, input_shape, stride, padding, dilation, groups, dy_scale, algorithm
+        )
+
+    def __call__(
+        self, dy: Array, *, add: Array | None = None, gate: Array | None = None, out: Array | None = None
+    ) -> Result:
+        """Return dx for `dy`, which may have any layout."""
+        return _native.run_plan(self._plan, dy, add, gate, out)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of dx."""
+        return self._plan.input_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of dy."""
+        return self._plan.output_shape
+
+    def __repr__(self) -> str:
+        return f"<ConvInputGrad: {self._plan.describe()}>"

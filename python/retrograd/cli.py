@@ -1,0 +1,53 @@
+"""The `retrograd` command.
+
+A subcommand is a line in `_COMMANDS` and a module with `add_arguments(parser)` and `run(args)`, which may
+return an exit status. Only the chosen module is imported. ValueError, OSError, MemoryError and a missing
+package reach the user as one line, so their messages must say what to fix.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+import retrograd
+
+# Name: (module, the extra that installs what it imports, summary).
+_COMMANDS = {
+    "info": ("retrograd._info", None, "print the version, the instruction set and the thread count"),
+}
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv`, by default the process's, and return its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="retrograd", description="Fast kernels for the backward pass of convolutional networks."
+    )
+    parser.add_argument("--version", action="version", version=f"retrograd {retrograd.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parsers = {
+        name: commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        for name, (_, _, summary) in _COMMANDS.items()
+    }
+    if not argv or argv[0] not in _COMMANDS:
+        # Prints the help, the version or a complaint, and exits.
+        parser.parse_args(argv or ["--help"])
+        parser.error("the command must come first")
+
+    name = argv[0]
+    module_name, extra, _ = _COMMANDS[name]
+    try:
+        module = importlib.import_module(module_name)
+        module.add_arguments(parsers[name])
+        return int(module.run(parsers[name].parse_args(argv[1:])) or 0)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except ModuleNotFoundError as error:
+        message = f"{error}; pip install 'retrograd[{extra}]' brings it" if extra else str(error)
+    except (ValueError, OSError, MemoryError) as error:
+        message = str(error) or type(error).__name__
+    print(f"retrograd {name}: {message}", file=sys.stderr)
+    return 1
