@@ -1,0 +1,71 @@
+# The front door. Each target installs what it needs: Python packages into .venv and, for root or under CI,
+# Debian packages. With INSTALL=no, nothing is installed and the tools come from PATH.
+INSTALL ?= yes
+VENV ?= .venv
+BUILD := build/dev
+JOBS ?= $(shell nproc)
+
+ifeq ($(INSTALL),yes)
+  export PATH := $(abspath $(VENV))/bin:$(PATH)
+  PYTHON := $(abspath $(VENV))/bin/python
+  # As a prerequisite: $(call packages,test) installs that dependency group of pyproject.toml.
+  packages = $(1:%=$(VENV)/.has-%)
+  # As a command: $(call debian,qemu-user oclgrind) installs those that are missing.
+  debian = @make/install-debian $(1)
+else
+  PYTHON := $(shell command -v python3)
+endif
+export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+.PHONY: help configure build python demo test test-cpp test-python test-wheel lint format clean
+
+help:
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
+
+demo: python $(call packages,demo) ## Draw a saliency map of a photo, and time it beside stock PyTorch
+	$(PYTHON) -m retrograd saliency -o out/saliency.png \
+	  "$$($(PYTHON) -c 'import skimage; print(skimage.__path__[0])')/data/chelsea.png"
+
+test: test-cpp test-python test-wheel ## Run the tests
+
+test-cpp: build
+	ctest --preset dev
+
+test-python: python $(call packages,test)
+	$(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+# What `pip install .` gives, tried apart from the sources. It shares the build folder to spare a second compile.
+test-wheel: python
+	rm -rf build/wheel
+	$(PYTHON) -m uv pip install --quiet --no-cache --no-build-isolation --no-deps --target build/wheel . \
+	  -C build-dir=$(BUILD) -C build.targets=python_binaries
+	PYTHONPATH=build/wheel $(PYTHON) tests/check_wheel.py build/wheel
+
+build: configure ## Build the library, the Python module and the C++ tests
+	cmake --build --preset dev --parallel $(JOBS)
+
+python: configure ## Build the Python package in place, for .venv/bin/python
+	cmake --build --preset dev --parallel $(JOBS) --target python_in_place
+
+configure: $(call packages,build)
+	cmake --preset dev --log-level=WARNING -DRETROGRAD_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON) $(CMAKE_FLAGS)
+
+clean: ## Remove what was built
+	rm -rf build out
+	find python/retrograd \( -name '*.so' -o -name '*.so.*' \) -delete
+
+$(VENV)/.has-build: pyproject.toml
+	test -x $(PYTHON) || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet uv
+	$(PYTHON) -m uv pip install --quiet --group build
+	$(PYTHON) -m uv pip install --quiet --no-build-isolation --editable . -C wheel.cmake=false
+	touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-build
+	$(PYTHON) -m uv pip install --group $*
+	touch $@
+
+include $(sort $(wildcard make/*.mk))
