@@ -20,11 +20,16 @@ struct alignas(kCacheLine) Share {
   Index end;
 };
 
+std::atomic<int> eager_teams{0};
+
 }  // namespace
+
+EagerTeams::EagerTeams() { ++eager_teams; }
+EagerTeams::~EagerTeams() { --eager_teams; }
 
 Team::Team(Executor* executor, double nanoseconds)
     : executor_(executor != nullptr ? executor : &default_executor()) {
-  const double worthwhile = nanoseconds / kNanosecondsPerWorker;
+  const double worthwhile = eager_teams > 0 ? kMaxThreads : nanoseconds / kNanosecondsPerWorker;
   if (worthwhile >= 2) {
     size_ =
         static_cast<int>(std::min<double>(worthwhile, std::clamp(executor_->num_threads(), 1, kMaxThreads)));

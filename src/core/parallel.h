@@ -41,4 +41,13 @@ class Team {
   int size_ = 1;
 };
 
+// For tests: while one lives, every team in the process has all its executor's threads, whatever the cost.
+class EagerTeams {
+ public:
+  EagerTeams();
+  ~EagerTeams();
+  EagerTeams(const EagerTeams&) = delete;
+  EagerTeams& operator=(const EagerTeams&) = delete;
+};
+
 }  // namespace retrograd
