@@ -31,6 +31,7 @@ find_package(Threads REQUIRED)
 include(cmake/Highway.cmake)
 
 add_subdirectory(src)
+add_subdirectory(src/compat)
 
 if(RETROGRAD_BUILD_PYTHON)
   add_subdirectory(python)
@@ -39,4 +40,5 @@ endif()
 if(RETROGRAD_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/compat)
 endif()

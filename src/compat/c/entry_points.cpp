@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compat/c/call.h"
+#include "retrograd/c_api.h"
+#include "retrograd/retrograd.h"
+
+using namespace retrograd;  // NOLINT(google-build-using-namespace): the entry points are global.
+using c::Call;
+using c::guarded;
+
+struct retrograd_conv_plan {
+  ConvInputGrad plan;
+  std::string description;
+};
+
+namespace {
+
+Shape read_shape(const Call& call, const char* name, const std::int64_t* sizes) {
+  return Shape(std::span(call.required(name, sizes), 4));
+}
+
+ConvOptions read_conv_options(const Call& call, const retrograd_conv_options* given) {
+  const auto options = call.read("options", given, retrograd_conv_options RETROGRAD_CONV_OPTIONS_INIT);
+  const auto& [top, bottom, left, right] = options.padding;
+  return {
+      .stride = {options.stride[0], options.stride[1]},
+      .padding = {top, bottom, left, right, call.choice("padding_mode", options.padding_mode, {false, true})},
+      .dilation = {options.dilation[0], options.dilation[1]},
+      .groups = options.groups,
+      .dy_scale = call.optional_view("dy_scale", options.dy_scale),
+      .algorithm = call.choice("algorithm", options.algorithm,
+                               {ConvAlgorithm::automatic, ConvAlgorithm::direct, ConvAlgorithm::winograd})};
+}
+
+ConvRunOptions read_run_options(Call& call, const retrograd_conv_run_options* given) {
+  const auto options = call.read("run_options", given, {});
+  return {.add = call.optional_view("add", options.add),
+          .gate = call.optional_view("gate", options.gate),
+          .executor = call.executor(options.executor)};
+}
+
+ResampleOptions read_resample_options(Call& call, const retrograd_resample_options* given, int rank) {
+  using Coordinates = ResampleCoordinates;
+  using Rounding = ResampleRounding;
+  const auto options = call.read("options", given, {});
+  const auto per_axis = [rank](const double* values) {
+    return values != nullptr ? std::vector(values, values + rank) : std::vector<double>();
+  };
+  return {.mode = call.choice("mode", options.mode, {ResampleMode::nearest, ResampleMode::linear}),
+          .coordinates = call.choice<std::optional<Coordinates>>(
+              "coordinates", options.coordinates,
+              {std::nullopt, Coordinates::asymmetric, Coordinates::half_pixel, Coordinates::align_corners}),
+          .rounding = call.choice<std::optional<Rounding>>(
+              "rounding", options.rounding,
+              {std::nullopt, Rounding::floor, Rounding::ceil, Rounding::half_down, Rounding::half_up}),
+          .scales = per_axis(options.scales),
+          .input_offsets = per_axis(options.input_offsets),
+          .output_offsets = per_axis(options.output_offsets),
+          .executor = call.executor(options.executor)};
+}
+
+void write_shape(const Shape& shape, std::int64_t* sizes) { std::copy(shape.begin(), shape.end(), sizes); }
+
+}  // namespace
+
+const char* retrograd_version() { return version(); }
+
+retrograd_status retrograd_instruction_set(const char** name) {
+  return guarded(__func__, [&](Call& call) { *call.required("name", name) = instruction_set(); });
+}
+
+retrograd_status retrograd_set_num_threads(int32_t count) {
+  return guarded(__func__, [&](Call& /*call*/) { set_num_threads(count); });
+}
+
+retrograd_status retrograd_get_num_threads(int32_t* count) {
+  return guarded(__func__, [&](Call& call) { *call.required("count", count) = get_num_threads(); });
+}
+
+retrograd_status retrograd_conv_output_shape(const int64_t input_shape[4], const int64_t filter_shape[4],
+                                             const retrograd_conv_options* options, int64_t output_shape[4]) {
+  return guarded(__func__, [&](Call& call) {
+    write_shape(
+        conv_output_shape(read_shape(call, "input_shape", input_shape),
+                          read_shape(call, "filter_shape", filter_shape), read_conv_options(call, options)),
+        call.required("output_shape", output_shape));
+  });
+}
+
+retrograd_status retrograd_conv_input_grad(const retrograd_view* dy, const retrograd_view* filter,
+                                           const retrograd_view* dx, const retrograd_conv_options* options,
+                                           const retrograd_conv_run_options* run_options) {
+  return guarded(__func__, [&](Call& call) {
+    conv_input_grad(call.view("dy", dy), call.view("filter", filter), call.view("dx", dx),
+                    read_conv_options(call, options), read_run_options(call, run_options));
+  });
+}
+
+retrograd_status retrograd_conv_plan_create(const retrograd_view* filter, const int64_t input_shape[4],
+                                            const retrograd_conv_options* options,
+                                            const retrograd_executor* executor, retrograd_conv_plan** plan) {
+  return guarded(__func__, [&](Call& call) {
+    *call.required("plan", plan) = nullptr;
+    const ConvInputGrad made(call.view("filter", filter), read_shape(call, "input_shape", input_shape),
+                             read_conv_options(call, options), call.executor(executor));
+    *plan = new retrograd_conv_plan{made, made.describe()};
+  });
+}
+
+retrograd_status retrograd_conv_plan_run(const retrograd_conv_plan* plan, const retrograd_view* dy,
+                                         const retrograd_view* dx,
+                                         const retrograd_conv_run_options* run_options) {
+  return guarded(__func__, [&](Call& call) {
+    call.required("plan", plan)
+        ->plan.run(call.view("dy", dy), call.view("dx", dx), read_run_options(call, run_options));
+  });
+}
+
+retrograd_status retrograd_conv_plan_shapes(const retrograd_conv_plan* plan, int64_t input_shape[4],
+                                            int64_t output_shape[4]) {
+  return guarded(__func__, [&](Call& call) {
+    call.required("plan", plan);
+    call.required("output_shape", output_shape);
+    write_shape(plan->plan.input_shape(), call.required("input_shape", input_shape));
+    write_shape(plan->plan.output_shape(), output_shape);
+  });
+}
+
+retrograd_status retrograd_conv_plan_describe(const retrograd_conv_plan* plan, const char** description) {
+  return guarded(__func__, [&](Call& call) {
+    *call.required("description", description) = call.required("plan", plan)->description.c_str();
+  });
+}
+
+void retrograd_conv_plan_destroy(retrograd_conv_plan* plan) { delete plan; }
+
+retrograd_status retrograd_relu_grad(const retrograd_view* dy, const retrograd_view* x,
+                                     const retrograd_view* dx, const retrograd_relu_options* options) {
+  return guarded(__func__, [&](Call& call) {
+    const auto chosen = call.read("options", options, {});
+    relu_grad(call.view("dy", dy), call.view("x", x), call.view("dx", dx),
+              {.nan = call.choice("nan", chosen.nan, {ReluNan::zero, ReluNan::pass}),
+               .executor = call.executor(chosen.executor)});
+  });
+}
+
+retrograd_status retrograd_batch_norm_grad(const retrograd_view* dy, const retrograd_view* x,
+                                           const retrograd_view* mean, const retrograd_view* variance,
+                                           const retrograd_view* scale, const retrograd_view* dx,
+                                           const retrograd_view* dscale, const retrograd_view* dbias,
+                                           const retrograd_batch_norm_options* options) {
+  return guarded(__func__, [&](Call& call) {
+    const auto chosen =
+        call.read("options", options, retrograd_batch_norm_options RETROGRAD_BATCH_NORM_OPTIONS_INIT);
+    batch_norm_grad(call.view("dy", dy), call.view("x", x),
+                    {call.view("mean", mean), call.view("variance", variance), call.view("scale", scale)},
+                    {call.optional_view("dx", dx), call.optional_view("dscale", dscale),
+                     call.optional_view("dbias", dbias)},
+                    {.epsilon = chosen.epsilon,
+                     .dy_gate = call.optional_view("dy_gate", chosen.dy_gate),
+                     .executor = call.executor(chosen.executor)});
+  });
+}
+
+retrograd_status retrograd_resample_grad(const retrograd_view* dy, const retrograd_view* dx,
+                                         const retrograd_resample_options* options) {
+  return guarded(__func__, [&](Call& call) {
+    const View incoming = call.view("dy", dy);
+    resample_grad(incoming, call.view("dx", dx), read_resample_options(call, options, incoming.rank()));
+  });
+}

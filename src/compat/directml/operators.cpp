@@ -1,0 +1,171 @@
+// One function per descriptor checks its constraints and returns the call of the core API that runs it.
+// To add a descriptor, write such a function and give it a case in `compile`.
+#include <functional>
+#include <utility>
+
+#include "compat/directml/signature.h"
+#include "retrograd/batch_norm.h"
+#include "retrograd/directml.h"
+#include "retrograd/relu.h"
+#include "retrograd/resample.h"
+
+namespace retrograd::dml {
+namespace {
+
+using Kernel = std::function<void(const Bound&, const ExecuteOptions&)>;
+
+struct Operator {
+  Signature signature;
+  Kernel kernel;
+};
+
+// On empty tensors, a call of the core API checks its options and does nothing else.
+View empty_like(const Tensor& tensor) {
+  Shape shape = tensor.shape;
+  shape[0] = 0;
+  return {nullptr, tensor.dtype, shape};
+}
+
+Kernel translate(const DML_ACTIVATION_RELU_GRAD_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
+                 Signature& signature) {
+  const Tensor x = signature.add_input({"x", "InputTensor"}, desc.InputTensor);
+  signature.check_same_sizes(signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor), x);
+  signature.check_same_sizes(signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor),
+                             x);
+  return [](const Bound& bound, const ExecuteOptions& execution) {
+    relu_grad(bound.input(1), bound.input(0), bound.output(0), {.executor = execution.executor});
+  };
+}
+
+Kernel translate(const DML_BATCH_NORMALIZATION_GRAD_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
+                 Signature& signature) {
+  const Tensor x = signature.add_input({"x", "InputTensor"}, desc.InputTensor);
+  const Tensor dy = signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor);
+  const Tensor mean = signature.add_input({"mean", "MeanTensor"}, desc.MeanTensor);
+  const Tensor variance = signature.add_input({"variance", "VarianceTensor"}, desc.VarianceTensor);
+  const Tensor scale = signature.add_input({"scale", "ScaleTensor"}, desc.ScaleTensor);
+  const Tensor dx = signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor);
+  const Tensor dscale =
+      signature.add_output({"dscale", "OutputScaleGradientTensor"}, desc.OutputScaleGradientTensor);
+  const Tensor dbias =
+      signature.add_output({"dbias", "OutputBiasGradientTensor"}, desc.OutputBiasGradientTensor);
+  signature.add_alias({"epsilon", "Epsilon"});
+
+  for (const Tensor* data : {&dy, &dx}) signature.check_same_sizes(*data, x);
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (mean.shape[axis] != 1 && mean.shape[axis] != x.shape[axis]) {
+      signature.fail("MeanTensor's Sizes is ", mean.shape, ", but each must be 1 or as in InputTensor's ",
+                     x.shape);
+    }
+  }
+  for (const Tensor* parameter : {&variance, &scale, &dscale, &dbias}) {
+    signature.check_same_sizes(*parameter, mean);
+  }
+  const double epsilon = desc.Epsilon;
+  const View empty = empty_like(mean);
+  signature.call([&] { batch_norm_grad(empty, empty, {empty, empty, empty}, {}, {.epsilon = epsilon}); });
+
+  return [epsilon](const Bound& bound, const ExecuteOptions& execution) {
+    batch_norm_grad(bound.input(1), bound.input(0), {bound.input(2), bound.input(3), bound.input(4)},
+                    {bound.output(0), bound.output(1), bound.output(2)},
+                    {.epsilon = epsilon, .executor = execution.executor});
+  };
+}
+
+// The two resample descriptors differ in their least rank and in where the rounding comes from.
+template <class Desc>
+Kernel translate_resample(const Desc& desc, int least_rank, ResampleRounding rounding, Signature& signature) {
+  constexpr int kLargestRank = 4;
+  const Tensor dy = signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor);
+  const int rank = dy.shape.rank();
+  if (rank < least_rank || rank > kLargestRank) {
+    signature.fail("InputGradientTensor's DimensionCount is ", rank, ", but must be ",
+                   least_rank == kLargestRank ? "" : "at most ", kLargestRank);
+  }
+  const Tensor dx = signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor);
+  if (std::cmp_not_equal(desc.DimensionCount, rank)) {
+    signature.fail("DimensionCount is ", desc.DimensionCount, ", but the tensors' is ", rank);
+  }
+  const bool linear = desc.InterpolationMode == DML_INTERPOLATION_MODE_LINEAR;
+  if (!linear && desc.InterpolationMode != DML_INTERPOLATION_MODE_NEAREST_NEIGHBOR) {
+    signature.fail("InterpolationMode is ", int{desc.InterpolationMode},
+                   ", but must be NEAREST_NEIGHBOR (0) or LINEAR (1)");
+  }
+
+  const auto per_axis = [&](const compat::Alias& names, const FLOAT* values) {
+    if (values == nullptr) signature.fail(names.foreign, " is null");
+    signature.add_alias(names);
+    return std::vector<double>(values, values + rank);
+  };
+  ResampleOptions options{
+      .mode = linear ? ResampleMode::linear : ResampleMode::nearest,
+      .rounding = linear ? std::nullopt : std::optional(rounding),
+      .scales = per_axis({"scales", "Scales"}, desc.Scales),
+      .input_offsets = per_axis({"input_offsets", "InputPixelOffsets"}, desc.InputPixelOffsets),
+      .output_offsets = per_axis({"output_offsets", "OutputPixelOffsets"}, desc.OutputPixelOffsets)};
+  signature.call([&] { resample_grad(empty_like(dy), empty_like(dx), options); });
+
+  return [options = std::move(options)](const Bound& bound, const ExecuteOptions& execution) {
+    // Copying the options allocates, so only a call that changes them pays for it.
+    if (execution.executor == nullptr) return resample_grad(bound.input(0), bound.output(0), options);
+    ResampleOptions changed = options;
+    changed.executor = execution.executor;
+    resample_grad(bound.input(0), bound.output(0), changed);
+  };
+}
+
+Kernel translate(const DML_RESAMPLE_GRAD_OPERATOR_DESC& desc, const CompileOptions& options,
+                 Signature& signature) {
+  signature.add_alias({"rounding", "nearest_rounding"});
+  return translate_resample(desc, 4, options.nearest_rounding, signature);
+}
+
+Kernel translate(const DML_RESAMPLE_GRAD1_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
+                 Signature& signature) {
+  const bool up = desc.RoundingDirection == DML_AXIS_DIRECTION_INCREASING;
+  if (!up && desc.RoundingDirection != DML_AXIS_DIRECTION_DECREASING) {
+    signature.fail("RoundingDirection is ", int{desc.RoundingDirection},
+                   ", but must be INCREASING (0) or DECREASING (1)");
+  }
+  return translate_resample(desc, 1, up ? ResampleRounding::ceil : ResampleRounding::floor, signature);
+}
+
+template <class Desc>
+Operator compile_as(std::string_view name, const void* desc, const CompileOptions& options) {
+  Operator compiled{Signature(name), {}};
+  if (desc == nullptr) compiled.signature.fail("DML_OPERATOR_DESC's Desc is null");
+  compiled.kernel = translate(*static_cast<const Desc*>(desc), options, compiled.signature);
+  return compiled;
+}
+
+Operator compile(const DML_OPERATOR_DESC& desc, const CompileOptions& options) {
+  switch (desc.Type) {
+    case DML_OPERATOR_ACTIVATION_RELU_GRAD:
+      return compile_as<DML_ACTIVATION_RELU_GRAD_OPERATOR_DESC>("ACTIVATION_RELU_GRAD", desc.Desc, options);
+    case DML_OPERATOR_BATCH_NORMALIZATION_GRAD:
+      return compile_as<DML_BATCH_NORMALIZATION_GRAD_OPERATOR_DESC>("BATCH_NORMALIZATION_GRAD", desc.Desc,
+                                                                    options);
+    case DML_OPERATOR_RESAMPLE_GRAD:
+      return compile_as<DML_RESAMPLE_GRAD_OPERATOR_DESC>("RESAMPLE_GRAD", desc.Desc, options);
+    case DML_OPERATOR_RESAMPLE_GRAD1:
+      return compile_as<DML_RESAMPLE_GRAD1_OPERATOR_DESC>("RESAMPLE_GRAD1", desc.Desc, options);
+    default:
+      compat::fail("DML_OPERATOR_DESC", "Type is ", int{desc.Type},
+                   ", which is none of the operators in retrograd/directml_types.h");
+  }
+}
+
+}  // namespace
+
+struct CompiledOperator::State : Operator {};
+
+CompiledOperator::CompiledOperator(const DML_OPERATOR_DESC& desc, const CompileOptions& options)
+    : state_(std::make_shared<const State>(State{compile(desc, options)})) {}
+
+void CompiledOperator::execute(std::span<const InputBinding> inputs, std::span<const OutputBinding> outputs,
+                               const ExecuteOptions& options) const {
+  const Bound bound(state_->signature, inputs, outputs);
+  state_->signature.call([&] { state_->kernel(bound, options); });
+}
+
+}  // namespace retrograd::dml
