@@ -4,6 +4,7 @@ project(retrograd VERSION 0.1.0 LANGUAGES C CXX
 
 option(RETROGRAD_BUILD_TESTS "Build the C++ tests" OFF)
 option(RETROGRAD_BUILD_PYTHON "Build the Python module" OFF)
+option(RETROGRAD_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(RETROGRAD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 set(RETROGRAD_ISAS all CACHE STRING "Instruction sets to compile: all, or baseline for a quick build")
 set_property(CACHE RETROGRAD_ISAS PROPERTY STRINGS all baseline)
@@ -32,6 +33,10 @@ include(cmake/Highway.cmake)
 
 add_subdirectory(src)
 add_subdirectory(src/compat)
+
+if(RETROGRAD_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(RETROGRAD_BUILD_PYTHON)
   add_subdirectory(python)

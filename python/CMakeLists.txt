@@ -9,14 +9,15 @@ nanobind_add_module(retrograd_native NB_SUPPRESS_WARNINGS NB_DOMAIN retrograd ${
 target_link_libraries(retrograd_native PRIVATE retrograd::retrograd retrograd_warnings ${CMAKE_DL_LIBS})
 set_target_properties(retrograd_native PROPERTIES OUTPUT_NAME _native INSTALL_RPATH "$ORIGIN")
 
-install(TARGETS retrograd_native LIBRARY DESTINATION retrograd COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS retrograd_native retrograd_tensorflow
+        LIBRARY DESTINATION retrograd COMPONENT python EXCLUDE_FROM_ALL)
 # A wheel holds no symbolic links, so the library goes in once, under the name that the loader asks for.
 install(PROGRAMS $<TARGET_FILE:retrograd> RENAME $<TARGET_SONAME_FILE_NAME:retrograd>
         DESTINATION retrograd COMPONENT python EXCLUDE_FROM_ALL)
 
 # Everything that the component installs.
 add_custom_target(python_binaries)
-add_dependencies(python_binaries retrograd_native)
+add_dependencies(python_binaries retrograd_native retrograd_tensorflow)
 
 # For development: puts the binaries beside the package's sources, where an editable install finds them.
 add_custom_target(python_in_place

@@ -13,5 +13,7 @@ add_library(retrograd::retrograd ALIAS retrograd)
 target_link_libraries(retrograd PRIVATE retrograd_objects)
 target_compile_features(retrograd PUBLIC cxx_std_20)
 target_include_directories(retrograd PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_options(retrograd PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+set_target_properties(retrograd PROPERTIES LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(retrograd PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

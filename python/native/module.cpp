@@ -9,6 +9,7 @@
 #include "arguments.h"
 #include "array.h"
 #include "pytorch.h"
+#include "raw_ops.h"
 #include "retrograd/retrograd.h"
 
 namespace retrograd::python {
@@ -201,6 +202,7 @@ void define_module(nb::module_& module) {
   module.def("get_num_threads", get_num_threads);
   module.def("instruction_set", instruction_set);
   module.def("version", version);
+  define_raw_ops(module);
 }
 
 }  // namespace

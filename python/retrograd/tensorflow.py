@@ -1,0 +1,63 @@
+"""Puts our kernels under TensorFlow's Conv2DBackpropInput and DepthwiseConv2dNativeBackpropInput on the CPU.
+
+    import retrograd.tensorflow
+    retrograd.tensorflow.enable()
+
+Keras and `tf.GradientTape` code then needs no change. TensorFlow cannot unload a kernel, so there is no way
+back within a process.
+"""
+
+import ctypes
+import functools
+from pathlib import Path
+
+from retrograd import _native
+
+__all__ = ["enable", "is_enabled", "plugin_path", "stats"]
+
+_OPERATORS = ("Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput")
+
+
+def plugin_path() -> Path:
+    """Return the kernel plugin's file, for TF_PLUGGABLE_DEVICE_LIBRARY_PATH or another language's binding."""
+    return Path(_native.__file__).with_name("libretrograd_tensorflow.so")
+
+
+@functools.cache
+def _plugin() -> ctypes.CDLL:
+    plugin = ctypes.CDLL(str(plugin_path()))
+    plugin.retrograd_tensorflow_error.restype = ctypes.c_char_p
+    plugin.retrograd_tensorflow_calls.restype = ctypes.c_int64
+    return plugin
+
+
+def enable() -> None:
+    """Register the kernels, for eager code and `tf.function` alike. A second call does nothing.
+
+    Call it early: a `tf.function` that has already run may keep the kernels that it had.
+    """
+    if is_enabled():
+        return
+    try:
+        from tensorflow.python.client import pywrap_tf_session
+        from tensorflow.python.eager import context
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"retrograd.tensorflow needs TensorFlow (pip install tensorflow-cpu): {error}", name=error.name
+        ) from error
+
+    # What load_pluggable_device_library calls. That function would also undo tf.config.set_visible_devices.
+    pywrap_tf_session.TF_LoadPluggableDeviceLibrary(str(plugin_path()))
+    if not is_enabled():
+        raise RuntimeError(f"retrograd.tensorflow: {_plugin().retrograd_tensorflow_error().decode()}")
+    context.context().clear_kernel_cache()
+
+
+def is_enabled() -> bool:
+    """Return whether TensorFlow has our kernels."""
+    return not _plugin().retrograd_tensorflow_error()
+
+
+def stats() -> dict[str, int]:
+    """Return how many calls of each operator our kernels have served."""
+    return {name: _plugin().retrograd_tensorflow_calls(name.encode()) for name in _OPERATORS}

@@ -1,0 +1,80 @@
+// TensorFlow's rules for the two operators, for the C++ classes and the kernel plugin alike. As in
+// TensorFlow, the attributes are checked once and the tensors at each call.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "compat/message.h"
+#include "retrograd/conv.h"
+#include "retrograd/tensorflow_types.h"
+
+namespace retrograd::tf {
+
+enum class Operator : std::uint8_t { conv, depthwise };
+
+const char* name_of(Operator kind);
+const char* name_of(DataType dtype);
+
+// The status for the exception being handled.
+Status status_of_exception(Operator kind);
+
+struct Attributes {
+  std::vector<std::int64_t> strides;
+  std::string padding;
+  std::vector<std::int64_t> explicit_paddings;
+  std::string data_format;
+  std::vector<std::int64_t> dilations;
+};
+
+// A row-major tensor, with its axes in TensorFlow's order.
+struct Operand {
+  const void* data = nullptr;
+  DataType dtype = DT_FLOAT;
+  Shape shape;
+};
+
+// A checked call of the core API, which lacks only memory for its result.
+struct Call {
+  ConstView dy;
+  ConstView filter;
+  ConvOptions options;
+  // In the order of the data format.
+  Shape output_shape;
+};
+
+class Translation {
+ public:
+  Translation(Operator kind, const Attributes& attributes);
+
+  [[nodiscard]] Operator kind() const { return kind_; }
+  [[nodiscard]] Call prepare(const Operand& input_sizes, const Operand& filter,
+                             const Operand& out_backprop) const;
+  void run(const Call& call, void* output, Executor* executor) const;
+
+ private:
+  // Where a tensor keeps each logical axis.
+  using Order = std::array<int, 4>;
+
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    compat::fail(name_of(kind_), parts...);
+  }
+  template <class Native>
+  auto call_core(const Native& native) const;
+
+  [[nodiscard]] HeightWidth read_steps(const char* name, const std::vector<std::int64_t>& values) const;
+  [[nodiscard]] Padding read_padding(const Attributes& attributes) const;
+  [[nodiscard]] ConstView read_view(const char* name, const Operand& operand, const Order& order) const;
+  [[nodiscard]] Shape read_input_sizes(const Operand& sizes, std::int64_t batch, std::int64_t channels) const;
+  void split_into_groups(Call& call, std::int64_t channels) const;
+
+  Operator kind_;
+  std::string format_;
+  Order order_;
+  ConvOptions options_;
+};
+
+}  // namespace retrograd::tf
