@@ -24,3 +24,5 @@ add_custom_target(python_in_place
   COMMAND "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --component python
           --prefix "${CMAKE_CURRENT_SOURCE_DIR}")
 add_dependencies(python_in_place python_binaries)
+
+add_subdirectory("${PROJECT_SOURCE_DIR}/bench" "${PROJECT_BINARY_DIR}/bench")

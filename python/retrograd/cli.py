@@ -15,6 +15,7 @@ import retrograd
 # Name: (module, the extra that installs what it imports, summary).
 _COMMANDS = {
     "info": ("retrograd._info", None, "print the version, the instruction set and the thread count"),
+    "bench": ("retrograd.bench.command", "bench", "check and time the kernels beside oneDNN and PyTorch"),
 }
 
 _INTERRUPTED = 130

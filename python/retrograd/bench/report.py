@@ -1,0 +1,106 @@
+"""Results as text: a terminal's tables, or Markdown."""
+
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+from retrograd.bench.results import ONEDNN, PYTORCH, Figure, Row, SuiteResult, Table
+
+_TEXT_COLUMNS = {"", "suite", "case", "measure", "verdict", "detail"}
+
+
+def format_table(table: Table, *, with_notes: bool = False, style: str = "simple") -> str:
+    """One line per row, and one for the whole. Each ratio follows the peer's time, and is that over ours."""
+    lines = [_cells(table, row, with_notes=with_notes) for row in table.rows]
+    if table.is_network:
+        lines.append(_cells(table, table.total(), with_notes=False))
+    elif len(table.rows) > 1:
+        means = {_ratio_heading(table, pair): f"{table.speedup(pair):.2f}x" for pair in table.pairs}
+        lines.append({"": "geometric mean", **means})
+    return _tabulate(lines, style)
+
+
+def _cells(table: Table, row: Row, *, with_notes: bool) -> dict[str, str]:
+    first, seconds = next(iter(row.seconds.items()))
+    unit, scale = ("us", 1e6) if max(each.seconds[first] for each in table.rows) < 1e-4 else ("ms", 1e3)
+
+    def time(name: str) -> dict[str, str]:
+        return {f"{name} {unit}": f"{row.seconds[name] * scale:.3f}"}
+
+    cells = {"": row.name, "count": str(row.count) if table.is_network else ""} | time(first)
+    cells["GFLOP/s"] = f"{row.flops / seconds / 1e9:.0f}" if row.flops else ""
+    cells["GB/s"] = f"{row.bytes / seconds / 1e9:.1f}" if row.bytes else ""
+    cells["of limit"] = f"{row.limit_seconds / seconds:.0%}" if row.limit_seconds else ""
+    for pair in table.pairs:
+        cells |= time(pair[0]) | time(pair[1]) | {_ratio_heading(table, pair): f"{row.speedup(pair):.2f}x"}
+    if {peer for _, peer in table.pairs} == {ONEDNN, PYTORCH}:
+        cells["vs fastest"] = f"{min(map(row.speedup, table.pairs)):.2f}x"
+    if with_notes:
+        cells["detail"] = "; ".join(f"{name}: {note}" for name, note in row.notes.items())
+    return cells
+
+
+def _ratio_heading(table: Table, pair: tuple[str, str]) -> str:
+    is_shared = sum(peer == pair[1] for _, peer in table.pairs) > 1
+    return f"{pair[0]} vs {pair[1]}" if is_shared else f"vs {pair[1]}"
+
+
+def format_value(figure: Figure, value: float | None) -> str:
+    """A figure's value, as in `1.52x`."""
+    if value is None:
+        return "not measured"
+    return f"{value:.2f}x" if figure.unit == "x" else f"{value:g}{figure.unit}"
+
+
+def figure_cells(figure: Figure) -> dict[str, str]:
+    """A figure beside its floor."""
+
+    def bound(value: float | None) -> str:
+        return "" if value is None else f"{'<= ' if figure.at_most else ''}{value:g}{figure.unit}"
+
+    return {
+        "case": figure.name,
+        "measure": figure.measure,
+        "result": format_value(figure, figure.value),
+        "floor": bound(figure.floor),
+        "goal": bound(figure.goal),
+        "verdict": {True: "met", False: "MISSED", None: ""}[figure.meets_floor],
+        "detail": figure.detail,
+    }
+
+
+def format_summary(results: Sequence[SuiteResult]) -> str:
+    """Every figure, the suites that did not finish, and the count of floors met."""
+    lines = [
+        {"suite": result.name} | figure_cells(figure)
+        for result in results
+        for figure in result.figures
+        if figure.value is not None or figure.floor is not None
+    ]
+    parts = [_tabulate(lines, "simple")] if lines else []
+    parts += [f"{result.name} was skipped: {result.skipped}" for result in results if result.skipped]
+    parts += [f"{result.name} FAILED: {result.failed}" for result in results if result.failed]
+    if count := count_floors(figure for result in results for figure in result.figures):
+        parts.append(count)
+    return "\n\n".join(parts)
+
+
+def count_floors(figures: Iterable[Figure]) -> str:
+    """A sentence, or nothing where no figure has a floor."""
+    verdicts = [figure.meets_floor for figure in figures if figure.floor is not None]
+    unmeasured = f", and {verdicts.count(None)} not measured" if None in verdicts else ""
+    return (
+        f"Floors: {verdicts.count(True)} met, {verdicts.count(False)} missed{unmeasured}." if verdicts else ""
+    )
+
+
+def _tabulate(lines: list[dict[str, str]], style: str) -> str:
+    headings = [heading for heading in lines[0] if any(line.get(heading) for line in lines)]
+    return tabulate(
+        [[line.get(heading, "") for heading in headings] for line in lines],
+        # Two short lines of heading keep a terminal's table narrow.
+        [heading.replace(" ", "\n", 1) if style == "simple" else heading for heading in headings],
+        style,
+        disable_numparse=True,
+        colalign=["left" if heading in _TEXT_COLUMNS else "right" for heading in headings],
+    )
