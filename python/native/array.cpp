@@ -117,6 +117,9 @@ Array::Array(const Argument& argument, bool writable) : object_(nb::borrow(argum
 }
 
 void Array::import_numpy(const Argument& argument, bool writable) {
+  if (!object_.type().is(numpy_array_type()) && nb::hasattr(object_, "mask")) {
+    argument.fail(PyExc_TypeError, "is a masked array, whose mask would be ignored; pass its filled()");
+  }
   const auto interface = nb::borrow<nb::capsule>(object_.attr("__array_struct__"));
   const auto& array = *static_cast<const ArrayInterface*>(interface.data());
   const DType dtype = numpy_dtype(argument, array);

@@ -7,7 +7,7 @@ from retrograd import _native
 from retrograd._types import Array, Coordinates, Result, Rounding
 
 _BatchNormOutput = Literal["dx", "dscale", "dbias"]
-_BATCH_NORM_OUTPUTS: tuple[_BatchNormOutput, ...] = ("dx", "dscale", "dbias")
+BATCH_NORM_OUTPUTS: tuple[_BatchNormOutput, ...] = ("dx", "dscale", "dbias")
 
 
 def relu_grad(
@@ -33,7 +33,7 @@ def batch_norm_grad(
     epsilon: float = 1e-5,
     *,
     dy_gate: Array | None = None,
-    outputs: Collection[_BatchNormOutput] = _BATCH_NORM_OUTPUTS,
+    outputs: Collection[_BatchNormOutput] = BATCH_NORM_OUTPUTS,
     out: Sequence[Array | None] | None = None,
 ) -> tuple[Result, Result, Result]:
     """Return (dx, dscale, dbias) of a frozen batch normalization, with None for what was not asked.
@@ -53,7 +53,7 @@ def batch_norm_grad(
         outputs: Which of "dx", "dscale" and "dbias" to compute.
         out: Where to write (dx, dscale, dbias); a None allocates that one. dx may be dy, x or dy_gate.
     """
-    if outputs is _BATCH_NORM_OUTPUTS and out is None:
+    if outputs is BATCH_NORM_OUTPUTS and out is None:
         return _native.batch_norm_grad(dy, x, mean, variance, scale, epsilon, dy_gate, None, None, None)
     return _native.batch_norm_grad(dy, x, mean, variance, scale, epsilon, dy_gate, *_targets(outputs, out))
 
@@ -65,19 +65,19 @@ def _targets(outputs: object, out: object) -> list[object]:
     if not isinstance(outputs, tuple | list | set | frozenset):
         raise TypeError(f"batch_norm_grad: outputs is {outputs!r}, but must be a tuple of names")
     for name in outputs:
-        if name not in _BATCH_NORM_OUTPUTS:
+        if name not in BATCH_NORM_OUTPUTS:
             raise ValueError(
-                f"batch_norm_grad: outputs holds {name!r}, but the names are {_BATCH_NORM_OUTPUTS}"
+                f"batch_norm_grad: outputs holds {name!r}, but the names are {BATCH_NORM_OUTPUTS}"
             )
     if out is None:
-        return [None if name in outputs else False for name in _BATCH_NORM_OUTPUTS]
+        return [None if name in outputs else False for name in BATCH_NORM_OUTPUTS]
     if not isinstance(out, tuple | list):
         raise TypeError(
             f"batch_norm_grad: out is of type {type(out).__name__}, but must be (dx, dscale, dbias)"
         )
-    if len(out) != len(_BATCH_NORM_OUTPUTS):
+    if len(out) != len(BATCH_NORM_OUTPUTS):
         raise ValueError(f"batch_norm_grad: out has {len(out)} entries, but must be (dx, dscale, dbias)")
-    targets = dict(zip(_BATCH_NORM_OUTPUTS, out, strict=True))
+    targets = dict(zip(BATCH_NORM_OUTPUTS, out, strict=True))
     for name, target in targets.items():
         if target is not None and name not in outputs:
             raise ValueError(f"batch_norm_grad: out has an array for {name}, but outputs is {outputs!r}")

@@ -1,0 +1,174 @@
+"""ATen's backward operators in terms of retrograd's.
+
+Each function takes the stock kernel and then the operator's arguments, and returns the operator's result, or
+None for a call that it does not serve. Types and shapes are left to the library's own validation: its
+ValueError or TypeError also means "not served".
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from retrograd._conv import conv_input_grad
+from retrograd._operators import BATCH_NORM_OUTPUTS, batch_norm_grad, relu_grad, resample_grad
+from retrograd._types import Algorithm
+from retrograd.torch._layout import allocate, memory_format
+
+Kernel = Callable[..., Any]
+_Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+
+
+def kernels(algorithm: Algorithm) -> dict[str, Kernel]:
+    """Return our kernels, by the name of the operator."""
+    table: dict[str, Kernel] = {
+        "convolution_backward": partial(_convolution, algorithm),
+        "threshold_backward": _relu,
+        "native_batch_norm_backward": _batch_norm,
+    }
+    for axes, linear in enumerate(("linear", "bilinear", "trilinear"), start=1):
+        table[f"upsample_nearest{axes}d_backward"] = _nearest
+        table[f"_upsample_nearest_exact{axes}d_backward"] = _nearest_exact
+        table[f"upsample_{linear}{axes}d_backward"] = _linear
+    return table
+
+
+def _convolution(
+    algorithm: Algorithm,
+    stock: Kernel,
+    dy: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias_sizes: list[int] | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+    wanted: list[bool],
+) -> _Gradients | None:
+    if transposed or not wanted[0] or x.dtype != dy.dtype or x.numel() == 0 or dy.numel() == 0:
+        return None
+    steps = (stride, padding, dilation)
+    if x.dim() == 4:
+        # One value stands for both axes.
+        pairs = [step * 2 if len(step) == 1 else step for step in steps]
+        dx = _input_gradient(dy, weight, x.shape, memory_format(x), pairs, groups, algorithm)
+    elif x.dim() == dy.dim() == weight.dim() == 3:
+        pairs = [[height, *step] for height, step in zip((1, 0, 1), steps, strict=True)]
+        dy_2d, weight_2d, x_2d = (tensor.unsqueeze(2) for tensor in (dy, weight, x))
+        dx = _input_gradient(dy_2d, weight_2d, x_2d.shape, torch.contiguous_format, pairs, groups, algorithm)
+        dx = dx.squeeze(2)
+    else:
+        return None
+    if not (wanted[1] or wanted[2]):
+        return dx, None, None
+    _, dweight, dbias = stock(
+        dy, x, weight, bias_sizes, *steps, False, output_padding, groups, [False, *wanted[1:]]
+    )
+    return dx, dweight, dbias
+
+
+def _input_gradient(
+    dy: Tensor,
+    weight: Tensor,
+    shape: torch.Size,
+    layout: torch.memory_format,
+    steps: list[list[int]],
+    groups: int,
+    algorithm: Algorithm,
+) -> Tensor:
+    stride, padding, dilation = steps
+    if algorithm == "winograd" and not (weight.shape[2:] == (3, 3) and stride == [1, 1]):
+        algorithm = "direct"
+    dx = allocate(shape, dy.dtype, memory_format(weight) if layout == torch.contiguous_format else layout)
+    conv_input_grad(dy, weight, shape, stride, padding, dilation, groups, algorithm=algorithm, out=dx)
+    return dx
+
+
+def _relu(stock: Kernel, dy: Tensor, x: Tensor, threshold: float) -> Tensor | None:
+    if threshold != 0:
+        return None
+    dx = torch.empty_like(x)
+    relu_grad(dy, x, nan="pass", out=dx)
+    return dx
+
+
+def _batch_norm(
+    stock: Kernel,
+    dy: Tensor,
+    x: Tensor,
+    scale: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    batch_mean: Tensor | None,
+    batch_inverse_deviation: Tensor | None,
+    training: bool,
+    epsilon: float,
+    wanted: list[bool],
+) -> _Gradients | None:
+    if training or mean is None or variance is None or x.numel() == 0 or mean.shape != x.shape[1:2]:
+        return None
+    return batch_norm_grad(
+        dy,
+        x,
+        mean,
+        variance,
+        torch.ones_like(mean) if scale is None else scale,
+        epsilon,
+        outputs=[name for name, is_wanted in zip(BATCH_NORM_OUTPUTS, wanted, strict=True) if is_wanted],
+        out=(allocate(x.shape, x.dtype, memory_format(x)) if wanted[0] else None, None, None),
+    )
+
+
+def _nearest(
+    stock: Kernel, dy: Tensor, output_size: list[int], shape: list[int], *scales: float | None
+) -> Tensor | None:
+    return _resample(dy, output_size, shape, scales, (1, 2), mode="nearest", coordinates="asymmetric")
+
+
+def _nearest_exact(
+    stock: Kernel, dy: Tensor, output_size: list[int], shape: list[int], *scales: float | None
+) -> Tensor | None:
+    return _resample(dy, output_size, shape, scales, (), mode="nearest", coordinates="half_pixel")
+
+
+def _linear(
+    stock: Kernel,
+    dy: Tensor,
+    output_size: list[int],
+    shape: list[int],
+    align_corners: bool,
+    *scales: float | None,
+) -> Tensor | None:
+    coordinates = "align_corners" if align_corners else "half_pixel"
+    return _resample(dy, output_size, shape, scales, (1,), mode="linear", coordinates=coordinates)
+
+
+def _resample(
+    dy: Tensor,
+    output_size: list[int],
+    shape: list[int],
+    scales: Sequence[float | None],
+    shortcuts: tuple[int, ...],
+    **convention: Any,
+) -> Tensor | None:
+    """On an axis that grows by a factor in `shortcuts`, PyTorch ignores the scale that it was given."""
+    if (
+        list(dy.shape) != [*shape[:2], *output_size]
+        or len(shape) != dy.dim()
+        or min(*shape, *output_size) < 1
+    ):
+        return None
+    factors = [outputs / inputs for inputs, outputs in zip(shape, dy.shape, strict=True)]
+    # The dispatcher drops trailing scales that are None, and old models spell None as -1.
+    for axis, scale in enumerate(scales, start=2):
+        if scale is not None and scale > 0 and factors[axis] not in shortcuts:
+            factors[axis] = scale
+    keeps_layout = dy.dim() == 4 or convention["mode"] == "linear"
+    dx = allocate(shape, dy.dtype, memory_format(dy) if keeps_layout else torch.contiguous_format)
+    resample_grad(dy, shape, scales=factors if any(scales) else None, out=dx, **convention)
+    return dx

@@ -1,0 +1,103 @@
+"""Puts our kernels into PyTorch's dispatcher, over the stock CPU kernels, and takes them out again."""
+
+import threading
+import warnings
+from collections import Counter
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import Any, get_args
+
+import torch
+
+from retrograd._conv import conv_input_grad
+from retrograd._types import Algorithm
+from retrograd.torch._kernels import Kernel, kernels
+
+_lock = threading.RLock()
+# Both None while disabled.
+_algorithm: Algorithm | None = None
+_library: Any = None
+_calls: Counter[tuple[str, str]] = Counter()
+
+
+def enable(*, algorithm: Algorithm = "auto") -> AbstractContextManager[object]:
+    """Route the CPU gradients of convolution, ReLU, frozen batch norm and upsampling to retrograd.
+
+    This takes effect at once, for every thread, and only the backward pass needs to run under it. What
+    retrograd does not serve stays with the stock kernels. Used in a `with` statement, it restores the earlier
+    state at the end of the block.
+
+    Args:
+        algorithm: "direct" is exact on small integers and keeps true zeros. "winograd" applies to every 3x3
+            layer with stride 1, and leaves the others direct. "auto" picks the cheaper.
+    """
+    if algorithm not in get_args(Algorithm):
+        raise ValueError(f"enable: algorithm is {algorithm!r}, but must be one of {get_args(Algorithm)}")
+    # Later, a bad RETROGRAD_* variable would look like a call that we don't serve.
+    one = torch.ones(1, 1, 1, 1, dtype=torch.float32, device="cpu")
+    conv_input_grad(one, one, one.shape)
+
+    with _lock:
+        restore = ExitStack()
+        restore.callback(_switch, _algorithm)
+        if not is_enabled():
+            _calls.clear()
+        _switch(algorithm)
+    return restore
+
+
+def disable() -> None:
+    """Give every operator back to its stock kernel."""
+    _switch(None)
+
+
+def is_enabled() -> bool:
+    """Return whether `enable` is in effect."""
+    return _algorithm is not None
+
+
+def stats() -> dict[str, dict[str, int]]:
+    """Return the calls since retrograd was last switched on, as {ATen operator: {"ours": n, "stock": m}}.
+
+    A convolution counts as ours if retrograd computed its input gradient. `disable` keeps the counts.
+    """
+    return {name: {side: _calls[name, side] for side in ("ours", "stock")} for name in kernels("auto")}
+
+
+def _switch(algorithm: Algorithm | None) -> None:
+    global _algorithm, _library
+    with _lock:
+        if algorithm == _algorithm:
+            return
+        if _library is not None:
+            _library._destroy()
+        _algorithm = _library = None
+        if algorithm is not None:
+            _library = _register(algorithm)
+            _algorithm = algorithm
+
+
+def _register(algorithm: Algorithm) -> Any:
+    library: Any = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name, ours in kernels(algorithm).items():
+            stock = torch.library.get_kernel(f"aten::{name}", "CPU")
+            library.impl(name, _with_fallback(name, ours, stock.call_boxed), "CPU", with_keyset=True)
+    return library
+
+
+def _with_fallback(name: str, ours: Kernel, call_stock: Kernel) -> Kernel:
+    def kernel(keys: object, *arguments: object) -> object:
+        stock = partial(call_stock, keys)
+        try:
+            result = ours(stock, *arguments)
+        except (TypeError, ValueError):
+            # The stock kernel either knows better, or raises the error that the caller expects of PyTorch.
+            result = None
+        _calls[name, "stock" if result is None else "ours"] += 1
+        return stock(*arguments) if result is None else result
+
+    # A backward pass inside a compiled function must not have this frame traced.
+    untraced: Kernel = torch.compiler.disable(kernel)
+    return untraced
