@@ -40,7 +40,7 @@ def Conv2DBackpropInput(
         padding: "SAME", "VALID" or "EXPLICIT".
         use_cudnn_on_gpu: Without effect.
         explicit_paddings: With "EXPLICIT": (before, after) for each axis in one flat list, and 0 for N and C.
-        data_format: "NHWC" or "NCHW": the order of the axes in the result, in `out_backprop` and in each list.
+        data_format: "NHWC" or "NCHW": the order of axes in the result, in `out_backprop` and in each list.
         dilations: One per axis, and 1 for N and C.
         name: Without effect.
     """

@@ -34,7 +34,7 @@ def _plugin() -> ctypes.CDLL:
 def enable() -> None:
     """Register the kernels, for eager code and `tf.function` alike. A second call does nothing.
 
-    Call it early: a `tf.function` that has already run may keep the kernels that it had.
+    Call it early: it empties TensorFlow's kernel cache, which restarts seeded random operators.
     """
     if is_enabled():
         return
