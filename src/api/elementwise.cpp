@@ -1,29 +1,45 @@
-// The operators that need no plan.
+// The operators that need no plan. What the vector kernels do not serve runs on the reference.
 #include "api/trace.h"
 #include "core/text.h"
+#include "cpu/batch_norm/batch_norm.h"
+#include "cpu/relu/relu.h"
+#include "cpu/resample/resample.h"
 #include "reference/reference.h"
 
 namespace retrograd {
+namespace {
+
+bool suits_vectors(const ConstView& dy) {
+  return dy.dtype() != DType::float64 && element_count(dy.shape()) > 0;
+}
+
+}  // namespace
 
 void relu_grad(const ConstView& dy, const ConstView& x, const View& dx, const ReluOptions& options) {
   const ReluProblem problem = validate_relu(dy, x, dx, options);
+  const auto run = suits_vectors(dy) ? cpu::relu_grad : reference::relu_grad;
   traced(
-      "relu_grad", [&] { reference::relu_grad(problem, options.executor); },
+      "relu_grad", [&] { run(problem, options.executor); },
       [&] { return concat(dy.dtype(), ", ", dy.shape()); });
 }
 
 void batch_norm_grad(const ConstView& dy, const ConstView& x, const BatchNormParameters& parameters,
                      const BatchNormGradients& gradients, const BatchNormOptions& options) {
   const BatchNormProblem problem = validate_batch_norm(dy, x, parameters, gradients, options);
+  const auto run = suits_vectors(dy) ? cpu::batch_norm_grad : reference::batch_norm_grad;
   traced(
-      "batch_norm_grad", [&] { reference::batch_norm_grad(problem, options.executor); },
+      "batch_norm_grad", [&] { run(problem, options.executor); },
       [&] { return concat(dy.dtype(), ", ", dy.shape(), ", parameters ", parameters.mean.shape()); });
 }
 
 void resample_grad(const ConstView& dy, const View& dx, const ResampleOptions& options) {
   traced(
       "resample_grad",
-      [&] { reference::resample_grad(validate_resample(dy, dx, options), options.executor); },
+      [&] {
+        const ResampleProblem problem = validate_resample(dy, dx, options);
+        const bool tuned = suits_vectors(dy) && cpu::has_short_sums(problem);
+        (tuned ? cpu::resample_grad : reference::resample_grad)(problem, options.executor);
+      },
       [&] { return concat(dy.dtype(), ", ", dy.shape(), " to ", dx.shape()); });
 }
 

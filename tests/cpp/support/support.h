@@ -6,4 +6,5 @@
 #include "support/compare.h"
 #include "support/machine.h"
 #include "support/random.h"
+#include "support/shapes.h"
 #include "support/tensor.h"

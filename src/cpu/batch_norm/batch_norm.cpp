@@ -1,0 +1,181 @@
+#include "cpu/batch_norm/batch_norm.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "core/parallel.h"
+#include "core/scratch.h"
+#include "cpu/batch_norm/kernels.h"
+#include "cpu/batch_norm/plan.h"
+
+namespace retrograd::cpu {
+namespace {
+
+using enum BatchNormPlan::Operand;
+
+constexpr double kNanosecondsPerElement = 0.25;
+
+bool wants_sums(const BatchNormProblem& problem) {
+  return problem.gradients.dscale || problem.gradients.dbias;
+}
+
+void add_to(double* sums, const double* terms, Index count) {
+  std::transform(sums, sums + count, terms, sums, std::plus<>());
+}
+
+// One group's parameters and sums, in a worker's scratch.
+class Group {
+ public:
+  static Index scratch_bytes(const BatchNormPlan& plan) {
+    return kArrays * pitch_of(plan) * Index{sizeof(float)} + plan.tiling().staging_bytes();
+  }
+
+  Group(const BatchNormProblem& problem, const BatchNormPlan& plan, const BatchNormKernels& kernels,
+        Index number, std::byte* scratch)
+      : problem_(problem),
+        plan_(plan),
+        kernels_(kernels),
+        first_(plan.tiling().tile_at(plan.groups().locate(number))),
+        parameters_(plan.parameters_of(first_.extent)),
+        count_(parameters_.rows * parameters_.columns) {
+    const Index pitch = pitch_of(plan);
+    const auto floats = [&](Index array) { return reinterpret_cast<float*>(scratch) + array * pitch; };
+    const auto bytes = [&](Index array) { return reinterpret_cast<std::byte*>(floats(array)); };
+    const auto sums = [&](Index array) {
+      return wants_sums(problem) ? reinterpret_cast<double*>(floats(array)) : nullptr;
+    };
+    std::fill(bytes(0), bytes(6), std::byte{0});
+    state_ = {.mean = floats(6),
+              .reciprocal = floats(7),
+              .factor = floats(8),
+              .scale_sums = sums(0),
+              .bias_sums = sums(2),
+              .recent_scale_sums = floats(4),
+              .recent_bias_sums = floats(5)};
+    packed_ = {bytes(9), bytes(10), bytes(11)};
+    staging_ = bytes(kArrays);
+    pack(kMean, packed_.mean);
+    pack(kVariance, packed_.variance);
+    pack(kScale, packed_.scale);
+    kernels.prepare(packed_, count_ * plan.fold(), static_cast<float>(problem.epsilon), state_);
+  }
+
+  // Writes dx, and sums, over the tiles of one part.
+  void run(Index part) {
+    const Tiling& tiling = plan_.tiling();
+    const Index tiles = plan_.members().count();
+    for (Index i = tiles * part / plan_.parts(); i < tiles * (part + 1) / plan_.parts(); ++i) {
+      const Tile tile = tiling.tile_at(plan_.members().locate(i, first_.origin));
+      differentiate({.dy = tiling.read(tile, kDy, staging_),
+                     .x = tiling.read(tile, kX, staging_),
+                     .gate = tiling.read(tile, kGate, staging_),
+                     .dx = tiling.target(tile, kDx, staging_),
+                     .extent = tile.extent});
+      tiling.commit(tile, kDx, staging_);
+    }
+    for (Index repeat = 1; repeat < plan_.fold() && wants_sums(problem_); ++repeat) {
+      add_to(state_.scale_sums, state_.scale_sums + repeat * count_, count_);
+      add_to(state_.bias_sums, state_.bias_sums + repeat * count_, count_);
+    }
+  }
+
+  // A part's sums take twice the group's parameter count.
+  void save_sums(double* to) const {
+    std::copy_n(state_.bias_sums, count_, std::copy_n(state_.scale_sums, count_, to));
+  }
+  void add_saved_sums(const double* from) {
+    add_to(state_.scale_sums, from, count_);
+    add_to(state_.bias_sums, from + count_, count_);
+  }
+
+  void write_sums() const {
+    if (problem_.gradients.dscale) write(kDscale, state_.scale_sums, state_.reciprocal);
+    if (problem_.gradients.dbias) write(kDbias, state_.bias_sums, nullptr);
+  }
+
+ private:
+  // Counted in floats: two of doubles, five of floats, and the three packed parameters.
+  static constexpr Index kArrays = 12;
+  // Kernels run up to a vector past the end.
+  static Index pitch_of(const BatchNormPlan& plan) { return round_up(plan.width(), 16) + 16; }
+
+  void pack(int operand, std::byte* to) const {
+    // Folded parameters have a row stride of 0, so more rows repeat them.
+    copy_block(plan_.tiling().block(first_, operand), {to, parameters_.columns, 1},
+               {parameters_.rows * plan_.fold(), parameters_.columns}, problem_.parameters.mean.dtype());
+  }
+
+  void write(int operand, const double* sums, const float* factors) const {
+    kernels_.round_sums(sums, factors, count_, packed_.scale);
+    copy_block({packed_.scale, parameters_.columns, 1}, plan_.tiling().block(first_, operand), parameters_,
+               problem_.parameters.mean.dtype());
+  }
+
+  // `extent.rows` rows, each made of `fold` of the tile's, from row `first` on.
+  [[nodiscard]] BatchNormTile rows_of(BatchNormTile tile, Index first, Index fold, Extent extent) const {
+    for (Rows* rows : {&tile.dy, &tile.x, &tile.gate, &tile.dx}) {
+      *rows = {rows->data + first * rows->stride * element_size(problem_.dy.dtype()), rows->stride * fold};
+    }
+    tile.extent = extent;
+    return tile;
+  }
+
+  void differentiate(const BatchNormTile& tile) const {
+    const auto [rows, columns] = tile.extent;
+    if (!plan_.varies_by_column()) {
+      kernels_.by_row(tile, state_, plan_.varies_by_row() ? 1 : 0);
+    } else if (plan_.varies_by_row()) {
+      for (Index row = 0; row < rows; ++row) {
+        kernels_.by_column(rows_of(tile, row, 1, {1, columns}), state_, row * columns);
+      }
+    } else {
+      const Index fold = plan_.fold();
+      const Index rest = rows % fold;
+      kernels_.by_column(rows_of(tile, 0, fold, {rows / fold, fold * columns}), state_, 0);
+      if (rest > 0) kernels_.by_column(rows_of(tile, rows - rest, 1, {1, rest * columns}), state_, 0);
+    }
+  }
+
+  const BatchNormProblem& problem_;
+  const BatchNormPlan& plan_;
+  const BatchNormKernels& kernels_;
+  Tile first_;
+  Extent parameters_;
+  Index count_;
+  BatchNormState state_{};
+  PackedParameters packed_{};
+  std::byte* staging_ = nullptr;
+};
+
+}  // namespace
+
+void batch_norm_grad(const BatchNormProblem& problem, Executor* executor) {
+  if (!problem.gradients.dx && !wants_sums(problem)) return;
+  const BatchNormPlan plan(problem);
+  const BatchNormKernels kernels =
+      batch_norm_kernels(active_isa(), problem.dy.dtype(), problem.parameters.mean.dtype());
+  const Index groups = plan.groups().count();
+  const Index parts = plan.parts();
+  const bool split = parts > 1 && wants_sums(problem);
+  const Index scratch_bytes = Group::scratch_bytes(plan);
+  const Index part_size = 2 * plan.width() / plan.fold();
+  // The calling thread's own scratch, then each part's sums.
+  const Scratch shared(split ? scratch_bytes + groups * parts * part_size * Index{sizeof(double)} : 0);
+  const auto saved = [&](Index task) {
+    return reinterpret_cast<double*>(shared.data() + scratch_bytes) + task * part_size;
+  };
+
+  const Team team(executor, kNanosecondsPerElement * static_cast<double>(element_count(problem.dy.shape())));
+  team.run(groups * parts, scratch_bytes, [&](Index task, std::byte* scratch) {
+    Group group(problem, plan, kernels, task / parts, scratch);
+    group.run(task % parts);
+    split ? group.save_sums(saved(task)) : group.write_sums();
+  });
+  for (Index number = 0; split && number < groups; ++number) {
+    Group group(problem, plan, kernels, number, shared.data());
+    for (Index part = 0; part < parts; ++part) group.add_saved_sums(saved(number * parts + part));
+    group.write_sums();
+  }
+}
+
+}  // namespace retrograd::cpu

@@ -1,0 +1,57 @@
+// The vector code of batch normalization. No float32 sum takes more than kSumDepth terms before it moves into
+// a double, so the error does not grow with the element count.
+#pragma once
+
+#include "cpu/isa.h"
+#include "cpu/tiles/block.h"
+
+namespace retrograd::cpu {
+
+inline constexpr Index kSumDepth = 32;
+
+// x, gate and dx are null where the call does without them.
+struct BatchNormTile {
+  Rows dy;
+  Rows x;
+  Rows gate;
+  Rows dx;
+  Extent extent;
+};
+
+// A worker's arrays, with an entry for each parameter of a tile and room for one more vector.
+struct BatchNormState {
+  float* mean;
+  // 1 / sqrt(variance + epsilon), and that times the scale.
+  float* reciprocal;
+  float* factor;
+  // Of dy * (x - mean) and of dy. Null if no sum is wanted.
+  double* scale_sums;
+  double* bias_sums;
+  // Zero between kernels.
+  float* recent_scale_sums;
+  float* recent_bias_sums;
+};
+
+// Adjacent elements, in the parameters' own type.
+struct PackedParameters {
+  std::byte* mean;
+  std::byte* variance;
+  std::byte* scale;
+};
+
+struct BatchNormKernels {
+  // For the parameters' type.
+  void (*prepare)(const PackedParameters& parameters, Index count, float epsilon,
+                  const BatchNormState& state);
+  // Rounds sums[i] * factors[i]. Null factors are 1.
+  void (*round_sums)(const double* sums, const float* factors, Index count, std::byte* to);
+
+  // For the data's type. Row r has parameter r * step, as in channels-first.
+  void (*by_row)(const BatchNormTile& tile, const BatchNormState& state, Index step);
+  // Column c has parameter first + c, as in channels-last.
+  void (*by_column)(const BatchNormTile& tile, const BatchNormState& state, Index first);
+};
+
+BatchNormKernels batch_norm_kernels(Isa isa, DType data, DType parameters);
+
+}  // namespace retrograd::cpu

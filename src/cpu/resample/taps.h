@@ -1,0 +1,37 @@
+// A resampled axis as the kernels read it. A tap is one element of dy, with its weight, in one element of dx.
+#pragma once
+
+#include <cstdint>
+
+#include "core/index.h"
+
+namespace retrograd::cpu {
+
+struct TapRun {
+  Index first;
+  Index count;
+  const float* weights;
+};
+
+// A ResampleTable with float32 weights. By default, an axis that is not resampled.
+struct Taps {
+  const std::int32_t* first = nullptr;
+  const std::int32_t* start = nullptr;
+  const float* weights = nullptr;
+
+  [[nodiscard]] TapRun of(Index input) const {
+    static constexpr float kOne = 1;
+    if (start == nullptr) return {input, 1, &kOne};
+    return {first[input], start[input + 1] - start[input], weights + start[input]};
+  }
+};
+
+// [begin, end).
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  [[nodiscard]] Index size() const { return end - begin; }
+};
+
+}  // namespace retrograd::cpu
