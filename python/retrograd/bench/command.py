@@ -2,9 +2,11 @@
 
 import argparse
 import importlib
+import io
 import json
 import math
 import os
+import sys
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -74,6 +76,8 @@ def run(args: argparse.Namespace) -> int:
     settings = Settings(workload, threads, args.seconds, peers, args.net, args.layer, args.batch)
     _check_selection(settings, names)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A user's labels may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     floors = not args.csv and not args.batch and args.layer == "*"
     results: list[SuiteResult] = []
     with closing(Runner(settings, floors=floors, tables=not args.summary, notes=args.plans)) as runner:

@@ -1,5 +1,6 @@
 """Results as text: a terminal's tables, or Markdown."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
@@ -17,15 +18,17 @@ def format_table(table: Table, *, with_notes: bool = False, style: str = "simple
     elif len(table.rows) > 1:
         means = {_ratio_heading(table, pair): f"{table.speedup(pair):.2f}x" for pair in table.pairs}
         lines.append({"": "geometric mean", **means})
-    return _tabulate(lines, style)
+    return tabulate_cells(lines, style)
 
 
 def _cells(table: Table, row: Row, *, with_notes: bool) -> dict[str, str]:
     first, seconds = next(iter(row.seconds.items()))
-    unit, scale = ("us", 1e6) if max(each.seconds[first] for each in table.rows) < 1e-4 else ("ms", 1e3)
+    times = [each.seconds[first] for each in table.rows]
+    unit, scale = ("us", 1e6) if max(times) < 1e-4 else ("ms", 1e3)
+    decimals = 1 if min(times) * scale >= 10 else 2 if min(times) * scale >= 0.5 else 3
 
     def time(name: str) -> dict[str, str]:
-        return {f"{name} {unit}": f"{row.seconds[name] * scale:.3f}"}
+        return {f"{name} {unit}": f"{row.seconds[name] * scale:.{decimals}f}"}
 
     cells = {"": row.name, "count": str(row.count) if table.is_network else ""} | time(first)
     cells["GFLOP/s"] = f"{row.flops / seconds / 1e9:.0f}" if row.flops else ""
@@ -77,7 +80,7 @@ def format_summary(results: Sequence[SuiteResult]) -> str:
         for figure in result.figures
         if figure.value is not None or figure.floor is not None
     ]
-    parts = [_tabulate(lines, "simple")] if lines else []
+    parts = [tabulate_cells(lines, "simple")] if lines else []
     parts += [f"{result.name} was skipped: {result.skipped}" for result in results if result.skipped]
     parts += [f"{result.name} FAILED: {result.failed}" for result in results if result.failed]
     if count := count_floors(figure for result in results for figure in result.figures):
@@ -94,9 +97,10 @@ def count_floors(figures: Iterable[Figure]) -> str:
     )
 
 
-def _tabulate(lines: list[dict[str, str]], style: str) -> str:
+def tabulate_cells(lines: list[dict[str, str]], style: str) -> str:
+    """Lay out lines of {heading: cell} in one of tabulate's styles, without the empty columns."""
     headings = [heading for heading in lines[0] if any(line.get(heading) for line in lines)]
-    return tabulate(
+    text = tabulate(
         [[line.get(heading, "") for heading in headings] for line in lines],
         # Two short lines of heading keep a terminal's table narrow.
         [heading.replace(" ", "\n", 1) if style == "simple" else heading for heading in headings],
@@ -104,3 +108,5 @@ def _tabulate(lines: list[dict[str, str]], style: str) -> str:
         disable_numparse=True,
         colalign=["left" if heading in _TEXT_COLUMNS else "right" for heading in headings],
     )
+    # Markdown needs no padding, and without it a new figure changes one line.
+    return re.sub(r"-{4,}", "---", re.sub(" {2,}", " ", text)) if style == "pipe" else text

@@ -13,6 +13,8 @@ Shape: TypeAlias = tuple[int, int, int, int]
 
 _LARGEST_FILE = 16 << 20
 _LARGEST_VALUE = 2**31 - 1
+_BATCH = re.compile(r".*batch.*|mb|bs")
+_SETTING = re.compile(r"[(\[]?[0-9]|(same|valid)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -189,12 +191,12 @@ def _parse_rows(kind: type[_Kind], records: list[Record]) -> list[_Kind]:
     if missing := [column.name for column in absent if column.default is MISSING]:
         raise ValueError(f"the header lacks {', '.join(missing)}")
     # "padding" or "strides" must not pass for a remark while the real column takes its default.
-    if defaulted := [column.name for column in absent if column.type is int and column.name != "n"]:
-        for name in sorted(present - {column.name for column in fields(kind)}):
-            if any(re.match(r"[(\[]?[0-9]|(same|valid)$", row.cells[name].lower()) for row in records):
-                raise ValueError(
-                    f"the column {name} is unknown: remove it, or name it {' or '.join(defaulted)}"
-                )
+    defaulted = [column.name for column in absent if column.type is int]
+    for name in sorted(present - {column.name for column in fields(kind)}):
+        # Few files give a batch, so only a name like one is taken for it.
+        meant = [each for each in defaulted if (each == "n") == bool(_BATCH.fullmatch(name))]
+        if meant and any(_SETTING.match(row.cells[name]) for row in records):
+            raise ValueError(f"the column {name} is unknown: remove it, or name it {' or '.join(meant)}")
 
     shapes = []
     for record in records:

@@ -18,6 +18,7 @@ _BYTE_ORDER_MARKS = {
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A title and notes may stand above the header.
 _HEADER_SEARCH_LINES = 50
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum):?", re.IGNORECASE)
 
 _PLAIN = re.compile(r"([+-]?[0-9]{1,18})(?:[.,](?:0{1,2}|0{4,}))?")
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}(?:([ ,.'\u2019])[0-9]{3})(?:\2[0-9]{3}){0,4})(?:[.,]0{1,2})?")
@@ -39,11 +40,11 @@ class Record:
             if re.fullmatch(r"[+-]?[0-9]+[.,]000", text):
                 raise ValueError(f"{column} is {text!r}, which can be read two ways: write digits only")
             return int(match[1].replace(match[2], ""))
-        raise ValueError(f"{column} is {_shown(text)}, but must be a whole number")
+        raise ValueError(f"{column} is {_shown(text)}, but must be a whole number, in digits")
 
 
 def read_records(data: bytes, known_columns: Collection[str]) -> list[Record]:
-    """Return the rows below the header, which is the line that names the most of `known_columns`."""
+    """Return the rows below the header, but for totals. The header names the most of `known_columns`."""
     text = _decode(data)
     delimiter, header_line, columns = _find_header(text, known_columns)
     for column in known_columns:
@@ -54,6 +55,8 @@ def read_records(data: bytes, known_columns: Collection[str]) -> list[Record]:
     for line, cells in _rows(text, delimiter):
         is_header = line <= header_line or [_column_name(cell) for cell in cells] == columns
         if is_header or not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
+            continue
+        if _TOTAL.fullmatch(next(filter(None, cells))):
             continue
         if any(cells[len(columns) :]):
             raise ValueError(f"line {line}: there are {len(cells)} cells, but {len(columns)} columns")

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import retrograd.tensorflow
 from retrograd.bench import timing
+from retrograd.bench.results import Failed
 from retrograd.bench.shapes import Layer
 
 _current: list[timing.Call] = []
@@ -65,7 +66,11 @@ def take_turn() -> float:
 
 def _set(function: Callable[..., Any], *arguments: object) -> object:
     _current[:] = [lambda: function(*arguments)]
-    return function(*arguments).numpy()
+    served = retrograd.tensorflow.stats()
+    result = function(*arguments).numpy()
+    if retrograd.tensorflow.is_enabled() and retrograd.tensorflow.stats() == served:
+        raise Failed("the plugin served no call")
+    return result
 
 
 def _random(*shape: int) -> Any:

@@ -38,7 +38,8 @@ SUITES = {
         "streaming:batch_norm", "Batch norm, all three outputs", "activations", is_default=True
     ),
     "resample": Suite("streaming:resample", "Resample", "resizes", is_default=True),
-    "overhead": Suite("overhead:small_calls", "Small calls"),
+    "overhead": Suite("overhead:small_calls", "Small calls from Python"),
+    "descriptors": Suite("overhead:descriptors", "Small calls through DirectML descriptors"),
     "enable": Suite("models:enable", "Backward pass under retrograd.torch.enable()"),
     "accelerate": Suite("models:accelerate", "Both passes under retrograd.torch.accelerate()"),
     "memory": Suite("models:memory", "Memory under retrograd.torch.accelerate()"),

@@ -53,6 +53,8 @@ def _race_backward(model: nn.Module, batch: int, layout: str, seconds: float) ->
 
     with retrograd.torch.enable():
         [gradient] = stock()
+    if not any(calls["ours"] for calls in retrograd.torch.stats().values()):
+        raise Failed("enable() served no call")
     check_network(f"enable() on {layout}", gradient, stock()[0])
     return Row(
         layout, timing.alternate({OURS: enabled_turn, PYTORCH: partial(timing.take_turn, stock)}, seconds)

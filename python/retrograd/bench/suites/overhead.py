@@ -1,11 +1,13 @@
 """What a call costs when there is next to nothing to compute."""
 
 from collections.abc import Iterator
+from ctypes import c_bool, c_void_p
 from functools import partial
 
 import torch
 
-from retrograd.bench import timing
+from retrograd.bench import machine, tensors, timing
+from retrograd.bench.checks import check
 from retrograd.bench.conv_case import ConvCase
 from retrograd.bench.results import OURS, PYTORCH, Figure, Finding, Row, Table
 from retrograd.bench.settings import Settings
@@ -15,6 +17,13 @@ from retrograd.bench.tensors import CHANNELS_FIRST
 
 _ON_NUMPY = "on NumPy"
 _PAIRS = [(OURS, PYTORCH), (_ON_NUMPY, PYTORCH)]
+
+# As in bench/probe/descriptors.cpp: each operator's count of input and of output slots, and their size.
+_DESCRIPTOR_SLOTS = {"relu": (2, 1), "batch_norm": (5, 3), "resample": (1, 1)}
+_SLOT = 64
+# Enough that the call from Python and the one compilation vanish beside them.
+_REPEATS = 5000
+_DESCRIPTOR_VS_CORE = "descriptor", "core API"
 
 
 def small_calls(settings: Settings) -> Iterator[Finding]:
@@ -38,8 +47,35 @@ def small_calls(settings: Settings) -> Iterator[Finding]:
     yield Table("from Python", rows, _PAIRS, is_network=False)
     for row in rows:
         slowdown = max(1 / row.speedup(pair) for pair in _PAIRS)
-        detail = ", ".join(f"{name} {seconds * 1e6:.1f} us" for name, seconds in row.seconds.items())
-        yield Figure(row.name, "time over PyTorch's", slowdown, floor=2.0, at_most=True, detail=detail)
+        yield Figure(row.name, "time over PyTorch's", slowdown, 2.0, at_most=True, detail=_times(row))
+
+
+def descriptors(settings: Settings) -> Iterator[Finding]:
+    """Each DirectML operator from C++, compiled beforehand, against the same call of the core API."""
+    rows = []
+    for name, (inputs, outputs) in _DESCRIPTOR_SLOTS.items():
+        function = getattr(machine.probe(), f"probe_{name}")
+        slots = torch.empty(inputs + outputs, _SLOT)
+        slots[:inputs] = tensors.per_channel(inputs * _SLOT, seed=1).view(inputs, _SLOT)
+        slots[0] -= 1
+        calls, results = {}, []
+        for contestant in _DESCRIPTOR_VS_CORE:
+            as_descriptor = c_bool(contestant == "descriptor")
+            calls[contestant] = partial(function, as_descriptor, _REPEATS, c_void_p(slots.data_ptr()))
+            slots[inputs:] = 0
+            calls[contestant]()
+            results.append(slots[inputs:].clone())
+        check(f"the descriptor of {name}", *results)
+        seconds = timing.race(calls, settings.seconds / len(_DESCRIPTOR_SLOTS))
+        rows.append(Row(name, {contestant: time / _REPEATS for contestant, time in seconds.items()}))
+    yield Table("from C++", rows, [_DESCRIPTOR_VS_CORE], is_network=False)
+    for row in rows:
+        slowdown = 1 / row.speedup(_DESCRIPTOR_VS_CORE)
+        yield Figure(row.name, "time over the core API's", slowdown, 1.0, at_most=True, detail=_times(row))
+
+
+def _times(row: Row) -> str:
+    return ", ".join(f"{name} {seconds * 1e6:.2f} us" for name, seconds in row.seconds.items())
 
 
 def _to_numpy(value: object) -> object:
