@@ -1,0 +1,149 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+
+import retrograd
+from retrograd.bench import checks, machine, report, timing
+from retrograd.bench.results import Failed, Figure, Row, Table, Unavailable
+from retrograd.bench.settings import Settings
+from retrograd.bench.shapes import Activation, Layer, Resize, Workload
+from retrograd.bench.suites import peers, streaming, variants
+from retrograd.bench.worker import Worker
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock that only the contestants move."""
+    now = [0.0]
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+
+    def contestant(name, log, seconds, after_switch):
+        def call():
+            now[0] += seconds if log[-1:] == [name] else after_switch
+            log.append(name)
+
+        return call
+
+    return contestant
+
+
+def test_a_race_alternates_and_drops_the_first_call_after_a_switch(clock):
+    log = []
+    times = timing.race({"a": clock("a", log, 1.0, 50.0), "b": clock("b", log, 3.0, 70.0)}, seconds=0)
+    assert times == {"a": 1.0, "b": 3.0}
+    assert "".join(log) == "aabb" + "bbaa" + "aabb"
+
+
+def test_a_race_keeps_to_its_budget(clock):
+    log = []
+    timing.race({"a": clock("a", log, 1.0, 1.0)}, seconds=21)
+    assert len(log) == 20
+
+
+def test_a_peer_gets_its_fastest_setting(clock):
+    log = []
+    seconds = {"slow": 9.0, "best": 1.0, "close": 1.1}
+    assert timing.fastest({name: clock(name, log, each, 5.0) for name, each in seconds.items()}) == "best"
+    assert log.count("slow") < log.count("close")
+
+
+ROWS = [
+    Row("x", {"ours": 1.0, "a": 4.0, "b": 1.0, "c": 1.0}, count=3),
+    Row("y", {"ours": 2.0, "a": 2.0, "b": 8.0}),
+]
+PAIRS = [("ours", "a"), ("ours", "b"), ("ours", "c")]
+
+
+def test_a_network_weighs_its_layers_by_count_and_time():
+    table = Table("net", ROWS, PAIRS)
+    assert table.speedup(PAIRS[0]) == 14 / 5
+    assert table.speedup(*PAIRS[:2]) == 11 / 5
+
+
+def test_unrelated_rows_take_the_geometric_mean():
+    assert Table("rows", ROWS, PAIRS, is_network=False).speedup(PAIRS[0]) == pytest.approx(2.0)
+
+
+def test_a_peer_that_lacks_a_layer_gives_no_figure():
+    assert Table("net", ROWS, PAIRS).speedup(*PAIRS) is None
+
+
+def test_floors_are_judged_in_their_direction():
+    figures = [
+        Figure("a", "", 1.2, floor=1.1),
+        Figure("b", "", 1.2, floor=1.1, at_most=True),
+        Figure("c", "", 1.099, floor=1.1),
+        Figure("d", "", None, floor=1.1),
+        Figure("e", "", 0.1),
+    ]
+    assert [report.figure_cells(each)["verdict"] for each in figures] == ["met", "MISSED", "MISSED", "", ""]
+    assert report.count_floors(figures) == "Floors: 1 met, 2 missed, and 1 not measured."
+
+
+@pytest.mark.parametrize("check", [checks.check, checks.check_network])
+@pytest.mark.parametrize("scale", [1.0, 1e-25])
+def test_checks_pass_rounding_and_fail_faults(check, scale):
+    expected = np.linspace(-scale, scale, 16, dtype=np.float32)
+    check("x", expected * np.float32(1 + 1e-6), expected)
+    for wrong in (np.roll(expected, 1), np.append(expected[1:], np.float32("nan")), expected[None]):
+        with pytest.raises(Failed, match="the contestant"):
+            check("the contestant", wrong, expected)
+
+
+def test_a_gradient_of_zeros_proves_nothing():
+    with pytest.raises(Failed, match="proves nothing"):
+        checks.check_network("x", np.zeros(4), np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("suite", "owner", "function"),
+    [
+        (peers.channels_last, retrograd.ConvInputGrad, "__call__"),
+        (variants.sixteen_bit, retrograd.ConvInputGrad, "__call__"),
+        (variants.fusion, retrograd, "relu_grad"),
+        (streaming.relu, retrograd, "relu_grad"),
+        (streaming.batch_norm, retrograd, "batch_norm_grad"),
+        (streaming.resample, retrograd, "resample_grad"),
+    ],
+)
+def test_a_kernel_that_does_nothing_is_not_timed(monkeypatch, suite, owner, function):
+    monkeypatch.setattr(owner, function, lambda *_, **__: None)
+    workload = Workload([Layer(4, 5, 5, 4, 3, 3)], [Activation(1, 2, 3, 4)], [Resize(1, 2, 3, 4, 6, 8)])
+    with pytest.raises(Failed, match="the error is"):
+        next(suite(Settings(workload, threads=1, seconds=0.001, peers=())))
+
+
+@pytest.mark.parametrize(("reads", "writes"), [(4096, 4096), (160_000, 1600), (1600, 160_000), (16, 48_016)])
+def test_the_plain_pass_writes_all_of_its_target_and_no_more(reads, writes):
+    source, memory = torch.ones(reads), torch.full((writes + 64,), torch.nan)
+    machine.plain_pass(source, memory[32:-32])()
+    assert memory.isnan().nonzero().flatten().tolist() == [*range(32), *range(writes + 32, writes + 64)]
+
+
+def test_the_plain_pass_reads_all_of_its_source():
+    target = torch.zeros(4096)
+    for index in [*range(0, 16384, 97), 16383]:
+        source = torch.zeros(16384)
+        source[index] = 1
+        machine.plain_pass(source, target)()
+        assert target.any(), index
+
+
+def test_the_peak_of_memory_sees_what_was_freed_again():
+    before = machine.resident_bytes()
+    torch.ones(64 << 20, dtype=torch.uint8)
+    assert 60 << 20 < machine.peak_bytes() - before < 80 << 20
+
+
+def test_a_worker_has_its_own_environment_and_reports_errors_and_its_death():
+    with closing(Worker({"RETROGRAD_TEST": "set"})) as worker:
+        assert worker.call("os:getenv", "RETROGRAD_TEST") == "set"
+        with pytest.raises(Failed, match="invalid literal"):
+            worker.call("builtins:int", "x")
+        with pytest.raises(Unavailable, match="needs the package an_absent_package"):
+            worker.call("an_absent_package:run")
+        with pytest.raises(Failed, match="ended with status 3"):
+            worker.call("os:_exit", 3)
+        assert not worker.is_alive
