@@ -1,11 +1,14 @@
 # The objects serve both the shared library and the tests, which reach below the public interface.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp problem/*.cpp reference/*.cpp cpu/*.cpp api/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp problem/*.cpp reference/*.cpp cpu/*.cpp gpu/*.cpp api/*.cpp)
 add_library(retrograd_objects OBJECT ${sources})
 target_include_directories(retrograd_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" "${CMAKE_CURRENT_SOURCE_DIR}")
+include(${PROJECT_SOURCE_DIR}/cmake/GpuKernels.cmake)
+retrograd_embed_kernels("${CMAKE_CURRENT_BINARY_DIR}/generated")
+target_include_directories(retrograd_objects PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/generated")
 target_compile_definitions(retrograd_objects PRIVATE RETROGRAD_VERSION="${PROJECT_VERSION}")
 # Kernels name each fused multiply-add that they want. One more would change which pixel a resample picks.
 target_compile_options(retrograd_objects PRIVATE -ffp-contract=off)
-target_link_libraries(retrograd_objects PUBLIC OpenMP::OpenMP_CXX Threads::Threads
+target_link_libraries(retrograd_objects PUBLIC OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS}
                                         PRIVATE retrograd_highway retrograd_warnings)
 
 add_library(retrograd SHARED)

@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "retrograd/device.h"
 #include "retrograd/executor.h"
 #include "retrograd/export.h"
 #include "retrograd/view.h"
@@ -35,6 +36,8 @@ struct BatchNormOptions {
   std::optional<ConstView> dy_gate = {};
   /// Null is the default executor.
   Executor* executor = nullptr;
+  /// The GPU whose memory all the views are of. Null is the CPU.
+  const Device* device = nullptr;
 };
 
 /// dy and x share a shape, of rank 1 to 8, and a type. x is read only for dscale.

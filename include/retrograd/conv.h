@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "retrograd/device.h"
 #include "retrograd/executor.h"
 #include "retrograd/export.h"
 #include "retrograd/view.h"
@@ -62,6 +63,9 @@ struct ConvRunOptions {
   std::optional<ConstView> gate = {};
   /// Null is the default executor.
   Executor* executor = nullptr;
+  /// The GPU whose memory all the views are of. Null is the CPU, or for a plan the device that it was made
+  /// on.
+  const Device* device = nullptr;
 };
 
 /// The shape of dy. Throws InvalidArgument if the shapes and the options do not make a convolution.
@@ -79,6 +83,9 @@ class RETROGRAD_API ConvInputGrad {
   /// `executor` packs the filter, and is not kept.
   ConvInputGrad(const ConstView& filter, const Shape& input_shape, const ConvOptions& options = {},
                 Executor* executor = nullptr);
+  /// A plan for a GPU. It waits for the filter to be packed, and can then run on any stream of that GPU.
+  ConvInputGrad(const ConstView& filter, const Shape& input_shape, const ConvOptions& options,
+                const Device& device);
   // No moves, so that a plan is never empty.
   ConvInputGrad(const ConvInputGrad&) = default;
   ConvInputGrad& operator=(const ConvInputGrad&) = default;

@@ -20,4 +20,10 @@ class RETROGRAD_API InvalidType : public InvalidArgument {
   using InvalidArgument::InvalidArgument;
 };
 
+/// A GPU's driver is missing, or has failed.
+class RETROGRAD_API DeviceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 }  // namespace retrograd

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "retrograd/device.h"
 #include "retrograd/executor.h"
 #include "retrograd/export.h"
 #include "retrograd/view.h"
@@ -19,6 +20,8 @@ struct ReluOptions {
   ReluNan nan = ReluNan::zero;
   /// Null is the default executor.
   Executor* executor = nullptr;
+  /// The GPU whose memory all the views are of. Null is the CPU.
+  const Device* device = nullptr;
 };
 
 /// The three views share a shape, of rank 1 to 8, and a type. dx may be dy or x.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "retrograd/device.h"
 #include "retrograd/executor.h"
 #include "retrograd/export.h"
 #include "retrograd/view.h"
@@ -37,6 +38,8 @@ struct ResampleOptions {
   std::vector<double> output_offsets = {};
   /// Null is the default executor.
   Executor* executor = nullptr;
+  /// The GPU whose memory all the views are of. Null is the CPU.
+  const Device* device = nullptr;
 };
 
 /// dy has the shape of the forward pass's output and dx that of its input. They share a type and a rank.

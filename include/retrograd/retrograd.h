@@ -3,6 +3,7 @@
 
 #include "retrograd/batch_norm.h"
 #include "retrograd/conv.h"
+#include "retrograd/device.h"
 #include "retrograd/error.h"
 #include "retrograd/executor.h"
 #include "retrograd/info.h"

@@ -92,17 +92,28 @@ class BasicView {
   /// A View converts to a ConstView.
   template <class Other, class = std::enable_if_t<std::is_convertible_v<Other*, Void*>>>
   BasicView(const BasicView<Other>& other)
-      : BasicView(other.data(), other.dtype(), other.shape(), other.strides()) {}
+      : BasicView(other.data(), other.dtype(), other.shape(), other.strides()) {
+    is_on_device_ = other.is_on_device();
+  }
+
+  /// The same view, of a GPU's memory. Only a call that is given a Device accepts it.
+  [[nodiscard]] BasicView on_device() const {
+    BasicView view = *this;
+    view.is_on_device_ = true;
+    return view;
+  }
 
   [[nodiscard]] Void* data() const { return data_; }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const Strides& strides() const { return strides_; }
   [[nodiscard]] int rank() const { return shape_.rank(); }
+  [[nodiscard]] bool is_on_device() const { return is_on_device_; }
 
  private:
   Void* data_ = nullptr;
   DType dtype_ = DType::float32;
+  bool is_on_device_ = false;
   Shape shape_;
   Strides strides_;
 };

@@ -4,6 +4,7 @@
 #include "cpu/batch_norm/batch_norm.h"
 #include "cpu/relu/relu.h"
 #include "cpu/resample/resample.h"
+#include "gpu/gpu.h"
 #include "reference/reference.h"
 
 namespace retrograd {
@@ -17,6 +18,7 @@ bool suits_vectors(const ConstView& dy) {
 
 void relu_grad(const ConstView& dy, const ConstView& x, const View& dx, const ReluOptions& options) {
   const ReluProblem problem = validate_relu(dy, x, dx, options);
+  if (options.device != nullptr) return gpu::relu_grad(problem, *options.device);
   const auto run = suits_vectors(dy) ? cpu::relu_grad : reference::relu_grad;
   traced(
       "relu_grad", [&] { run(problem, options.executor); },
@@ -26,6 +28,7 @@ void relu_grad(const ConstView& dy, const ConstView& x, const View& dx, const Re
 void batch_norm_grad(const ConstView& dy, const ConstView& x, const BatchNormParameters& parameters,
                      const BatchNormGradients& gradients, const BatchNormOptions& options) {
   const BatchNormProblem problem = validate_batch_norm(dy, x, parameters, gradients, options);
+  if (options.device != nullptr) return gpu::batch_norm_grad(problem, *options.device);
   const auto run = suits_vectors(dy) ? cpu::batch_norm_grad : reference::batch_norm_grad;
   traced(
       "batch_norm_grad", [&] { run(problem, options.executor); },
@@ -37,6 +40,7 @@ void resample_grad(const ConstView& dy, const View& dx, const ResampleOptions& o
       "resample_grad",
       [&] {
         const ResampleProblem problem = validate_resample(dy, dx, options);
+        if (options.device != nullptr) return gpu::resample_grad(problem, *options.device);
         const bool tuned = suits_vectors(dy) && cpu::has_short_sums(problem);
         (tuned ? cpu::resample_grad : reference::resample_grad)(problem, options.executor);
       },

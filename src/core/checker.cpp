@@ -41,6 +41,10 @@ void Checker::view(const Argument& argument) const {
   if (!argument) return;
   const char* name = argument.name();
   if (argument->dtype() > DType::float64) fail<InvalidType>(name, " has the unknown ", argument->dtype());
+  if (argument->is_on_device() != on_device_) {
+    fail(name, on_device_ ? " is in host memory, but the call runs on a GPU"
+                          : " is in a GPU's memory, but the call runs on the CPU");
+  }
   shape(name, argument->shape());
   if (argument->strides().rank() != argument->rank()) {
     fail(name, " is ", argument->shape(), ", but has the ", argument->strides().rank(), " strides ",

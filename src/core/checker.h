@@ -31,7 +31,9 @@ class Argument {
 
 class Checker {
  public:
-  explicit Checker(const char* operation) : operation_(operation) {}
+  // Every view must be of a GPU's memory if the call runs `on_device`, and otherwise none.
+  explicit Checker(const char* operation, bool on_device = false)
+      : operation_(operation), on_device_(on_device) {}
 
   template <class Error = InvalidArgument, class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
@@ -59,6 +61,7 @@ class Checker {
 
  private:
   const char* operation_;
+  bool on_device_;
 };
 
 }  // namespace retrograd

@@ -47,7 +47,7 @@ void check_broadcast(const Checker& check, const ConstView& mean, const ConstVie
 BatchNormProblem validate_batch_norm(const ConstView& dy, const ConstView& x,
                                      const BatchNormParameters& parameters,
                                      const BatchNormGradients& gradients, const BatchNormOptions& options) {
-  const Checker check("batch_norm_grad");
+  const Checker check("batch_norm_grad", options.device != nullptr);
   const Argument incoming("dy", dy);
   const Argument input("x", x);
   const Argument gate("dy_gate", options.dy_gate);

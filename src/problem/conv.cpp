@@ -108,11 +108,12 @@ ConvProblem validate_conv(DType dtype, const Shape& input_shape, const Shape& fi
   return problem;
 }
 
-ConvProblem validate_conv(const ConvFilter& filter, const Shape& input_shape, const ConvOptions& options) {
-  const Checker check(kOperation);
+ConvProblem validate_conv(const ConvFilter& filter, const Shape& input_shape, const ConvOptions& options,
+                          bool on_device) {
+  const Checker check(kOperation, on_device);
   check.view({"the filter (weight)", filter.weights});
-  const ConvProblem problem =
-      validate_conv(filter.weights.dtype(), input_shape, filter.weights.shape(), options);
+  ConvProblem problem = validate_conv(filter.weights.dtype(), input_shape, filter.weights.shape(), options);
+  problem.on_device = on_device;
   check.view({"dy_scale", filter.dy_scale});
   if (filter.dy_scale && filter.dy_scale->shape() != Shape{problem.out_channels}) {
     check.fail("dy_scale is ", filter.dy_scale->shape(), ", but must have one axis of ", problem.out_channels,
@@ -122,7 +123,7 @@ ConvProblem validate_conv(const ConvFilter& filter, const Shape& input_shape, co
 }
 
 void validate_operands(const ConvProblem& problem, const ConvOperands& operands, const ConvFilter* filter) {
-  const Checker check(kOperation);
+  const Checker check(kOperation, problem.on_device);
   const Argument dy("dy", operands.dy);
   const Argument dx("dx (out)", operands.dx);
   const Argument add("add", operands.add);

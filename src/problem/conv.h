@@ -29,6 +29,7 @@ struct ConvProblem {
   ConvAxis rows;
   ConvAxis columns;
   ConvAlgorithm algorithm;
+  bool on_device = false;
 
   [[nodiscard]] Index group_inputs() const { return in_channels / groups; }
   [[nodiscard]] Index group_outputs() const { return out_channels / groups; }
@@ -56,7 +57,8 @@ struct ConvOperands {
 
 ConvProblem validate_conv(DType dtype, const Shape& input_shape, const Shape& filter_shape,
                           const ConvOptions& options);
-ConvProblem validate_conv(const ConvFilter& filter, const Shape& input_shape, const ConvOptions& options);
+ConvProblem validate_conv(const ConvFilter& filter, const Shape& input_shape, const ConvOptions& options,
+                          bool on_device = false);
 
 // A one-shot call passes its `filter` too, which dx must not overlap.
 void validate_operands(const ConvProblem& problem, const ConvOperands& operands,

@@ -6,7 +6,7 @@ namespace retrograd {
 
 ReluProblem validate_relu(const ConstView& dy, const ConstView& x, const View& dx,
                           const ReluOptions& options) {
-  const Checker check("relu_grad");
+  const Checker check("relu_grad", options.device != nullptr);
   const Argument incoming("dy", dy);
   const Argument input("x", x);
   const Argument outgoing("dx (out)", dx);

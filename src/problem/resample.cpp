@@ -46,7 +46,7 @@ void check_options(const Checker& check, const ResampleOptions& options, int ran
 }  // namespace
 
 ResampleProblem validate_resample(const ConstView& dy, const View& dx, const ResampleOptions& options) {
-  const Checker check("resample_grad");
+  const Checker check("resample_grad", options.device != nullptr);
   const Argument incoming("dy", dy);
   const Argument outgoing("dx (out)", dx);
   check.view(incoming);
