@@ -59,6 +59,7 @@ def sections(facts: dict[str, str], results: list[SuiteResult], chart_name: str)
         yield f"### {result.title} (`{result.name}`)"
         if result.figures:
             yield report.tabulate_cells([report.figure_cells(figure) for figure in result.figures], "pipe")
+        yield report.busy_warning(result)
         if result.skipped:
             yield f"Not measured: {result.skipped}."
         if result.name == "channels-last":

@@ -1,3 +1,4 @@
+import itertools
 from contextlib import closing
 
 import numpy as np
@@ -6,7 +7,7 @@ import torch
 
 import retrograd
 from retrograd.bench import checks, machine, report, timing
-from retrograd.bench.results import Failed, Figure, Row, Table, Unavailable
+from retrograd.bench.results import Failed, Figure, Row, SuiteResult, Table, Unavailable
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Activation, Layer, Resize, Workload
 from retrograd.bench.suites import peers, streaming, variants
@@ -33,7 +34,20 @@ def test_a_race_alternates_and_drops_the_first_call_after_a_switch(clock):
     log = []
     times = timing.race({"a": clock("a", log, 1.0, 50.0), "b": clock("b", log, 3.0, 70.0)}, seconds=0)
     assert times == {"a": 1.0, "b": 3.0}
-    assert "".join(log) == "aabb" + "bbaa" + "aabb"
+    assert [sorted(log[start : start + 4]) for start in (0, 4, 8)] == [list("aabb")] * 3
+
+
+def test_each_contestant_gets_to_follow_each_other_one(clock):
+    log = []
+    timing.race({name: clock(name, log, 1.0, 1.0) for name in "abcd"}, seconds=160)
+    assert set(itertools.pairwise(log)) >= set(itertools.permutations("abcd", 2))
+
+
+def test_a_busy_machine_is_reported():
+    results = [SuiteResult("calm", "", waiting=0.01), SuiteResult("crowded", "", waiting=0.4)]
+    assert report.format_summary(results) == (
+        "crowded is unreliable: its threads waited for a core 40% of the time."
+    )
 
 
 def test_a_race_keeps_to_its_budget(clock):

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 _ONEDNN = "libdnnl.so.3"
@@ -43,3 +44,12 @@ def cpu_name() -> str:
     if {"model name", "cpu family", "model"} <= facts.keys():
         return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
     return platform.processor() or platform.machine()
+
+
+def seconds_without_a_core() -> float:
+    """Return how long this process's threads were ready to run but kept waiting, where Linux tells."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # The thread has ended.
+            nanoseconds += int(path.read_text().split()[1])
+    return nanoseconds / 1e9

@@ -8,6 +8,8 @@ from tabulate import tabulate
 from retrograd.bench.results import ONEDNN, PYTORCH, Figure, Row, SuiteResult, Table
 
 _TEXT_COLUMNS = {"", "suite", "case", "measure", "verdict", "detail"}
+# A thread that loses its core stalls the others at their barrier, and a ratio can be off many times over.
+_BUSY = 0.05
 
 
 def format_table(table: Table, *, with_notes: bool = False, style: str = "simple") -> str:
@@ -83,9 +85,17 @@ def format_summary(results: Sequence[SuiteResult]) -> str:
     parts = [tabulate_cells(lines, "simple")] if lines else []
     parts += [f"{result.name} was skipped: {result.skipped}" for result in results if result.skipped]
     parts += [f"{result.name} FAILED: {result.failed}" for result in results if result.failed]
+    parts += filter(None, map(busy_warning, results))
     if count := count_floors(figure for result in results for figure in result.figures):
         parts.append(count)
     return "\n\n".join(parts)
+
+
+def busy_warning(result: SuiteResult) -> str:
+    """A sentence, or nothing where the suite had the cores to itself."""
+    if result.waiting < _BUSY:
+        return ""
+    return f"{result.name} is unreliable: its threads waited for a core {result.waiting:.0%} of the time."
 
 
 def count_floors(figures: Iterable[Figure]) -> str:

@@ -104,7 +104,10 @@ Finding: TypeAlias = Table | Figure
 
 @dataclass
 class SuiteResult:
-    """All that one suite found, and why it stopped if it did."""
+    """All that one suite found, and why it stopped if it did.
+
+    `waiting` is the share of its time that a measuring thread spent waiting for a core.
+    """
 
     name: str
     title: str
@@ -113,6 +116,7 @@ class SuiteResult:
     skipped: str = ""
     failed: str = ""
     seconds: float = 0.0
+    waiting: float = 0.0
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "SuiteResult":

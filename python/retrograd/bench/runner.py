@@ -11,6 +11,8 @@ from retrograd.bench.settings import Settings
 from retrograd.bench.suites import SUITES
 from retrograd.bench.worker import Worker
 
+_WAITED = "retrograd.bench.environment:seconds_without_a_core"
+
 
 class Runner:
     """Floors are set for the built-in shapes as they stand, so a run on any others goes without `floors`."""
@@ -37,7 +39,9 @@ class Runner:
         start = time.perf_counter()
         function = f"retrograd.bench.suites.{suite.function}"
         try:
-            for finding in self._worker(suite.environment).stream(function, self._settings):
+            worker = self._worker(suite.environment)
+            waited = worker.call(_WAITED)
+            for finding in worker.stream(function, self._settings):
                 if isinstance(finding, Table):
                     result.tables.append(finding)
                     self._print(suite.title, finding)
@@ -45,6 +49,8 @@ class Runner:
                     result.figures.append(
                         finding if self._floors else replace(finding, floor=None, goal=None)
                     )
+            waited = max(worker.call(_WAITED) - waited, 0.0)
+            result.waiting = waited / self._settings.threads / (time.perf_counter() - start)
         except Unavailable as error:
             result.skipped = str(error)
         except Failed as error:

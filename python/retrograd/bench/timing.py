@@ -2,6 +2,7 @@
 
 import gc
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -18,11 +19,13 @@ _TURN_SECONDS = 0.002
 
 
 def take_turn(call: Call) -> float:
-    """Time a run of calls. The first is dropped: the last contestant's threads may still be spinning."""
-    start = time.perf_counter()
-    call()
-    dropped = time.perf_counter()
-    calls = math.ceil(_TURN_SECONDS / max(dropped - start, 1e-6))
+    """Time a run of calls after one as long, in which the last contestant's threads and data give way."""
+    start = dropped = time.perf_counter()
+    calls = 0
+    while dropped - start < _TURN_SECONDS:
+        call()
+        calls += 1
+        dropped = time.perf_counter()
     for _ in range(calls):
         call()
     return (time.perf_counter() - dropped) / calls
@@ -32,6 +35,8 @@ def alternate(turns: Mapping[str, Turn], seconds: float) -> dict[str, float]:
     """Give each contestant a turn per round for about `seconds`, and return its median time for one call."""
     samples: dict[str, list[float]] = {name: [] for name in turns}
     order = list(turns)
+    # In a fixed or rotating order, each would always inherit the caches from the same other one.
+    shuffle = random.Random(0).shuffle
     start = time.perf_counter()
     rounds = 0
     gc.disable()
@@ -39,7 +44,7 @@ def alternate(turns: Mapping[str, Turn], seconds: float) -> dict[str, float]:
         while rounds < _FEWEST_ROUNDS or (time.perf_counter() - start) * (1 + 1 / rounds) < seconds:
             for name in order:
                 samples[name].append(turns[name]())
-            order.append(order.pop(0))
+            shuffle(order)
             rounds += 1
     finally:
         gc.enable()
