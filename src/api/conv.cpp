@@ -1,12 +1,27 @@
 #include "retrograd/conv.h"
 
+#include <variant>
+
 #include "api/trace.h"
+#include "cpu/conv/plan.h"
 #include "gpu/gpu.h"
 #include "problem/conv.h"
 #include "reference/reference.h"
 #include "retrograd/error.h"
 
 namespace retrograd {
+namespace {
+
+bool runs_on_reference(const ConvProblem& problem) { return problem.dtype == DType::float64; }
+
+cpu::conv::Epilogue epilogue_of(const ConvOperands& operands) {
+  using cpu::conv::Tensor;
+  return {.target = Tensor(operands.dx),
+          .add = operands.add ? Tensor(*operands.add) : Tensor(),
+          .gate = operands.gate ? Tensor(*operands.gate) : Tensor()};
+}
+
+}  // namespace
 
 Shape conv_output_shape(const Shape& input_shape, const Shape& filter_shape, const ConvOptions& options) {
   return validate_conv(DType::float32, input_shape, filter_shape, options).output_shape();
@@ -19,48 +34,63 @@ void conv_input_grad(const ConstView& dy, const ConstView& filter, const View& d
   const ConvOperands operands{dy, dx, run_options.add, run_options.gate};
   validate_operands(problem, operands, &weights);
   if (problem.on_device) return gpu::conv_input_grad(problem, weights, operands, *run_options.device);
+  const bool plain = runs_on_reference(problem);
   traced(
-      "conv_input_grad", [&] { reference::ConvPlan(problem, weights).run(operands, run_options.executor); },
-      [&] { return to_string(problem); });
+      "conv_input_grad",
+      [&] {
+        if (plain) return reference::ConvPlan(problem, weights).run(operands, run_options.executor);
+        cpu::conv::run_once(problem, weights, dy, epilogue_of(operands), run_options.executor);
+      },
+      [&] { return to_string(problem) + ": " + (plain ? "reference" : cpu::conv::describe_once(problem)); });
 }
 
 struct ConvInputGrad::State {
   ConvProblem problem;
-  // One of the two.
-  std::optional<reference::ConvPlan> plan;
-  std::optional<gpu::ConvPlan> gpu_plan = {};
+  std::variant<cpu::conv::Plan, reference::ConvPlan, gpu::ConvPlan> plan;
 };
 
 ConvInputGrad::ConvInputGrad(const ConstView& filter, const Shape& input_shape, const ConvOptions& options,
-                             Executor* /*executor*/) {
+                             Executor* executor) {
   const ConvFilter weights{filter, options.dy_scale};
   const ConvProblem problem = validate_conv(weights, input_shape, options);
-  state_ = std::make_shared<const State>(State{problem, reference::ConvPlan(problem, weights)});
+  state_ = std::make_shared<const State>(
+      runs_on_reference(problem)
+          ? State{problem, reference::ConvPlan(problem, weights)}
+          : State{problem, cpu::conv::Plan(problem, cpu::conv::Direction::backward, weights, executor)});
 }
 
 ConvInputGrad::ConvInputGrad(const ConstView& filter, const Shape& input_shape, const ConvOptions& options,
                              const Device& device) {
   const ConvFilter weights{filter, options.dy_scale};
   const ConvProblem problem = validate_conv(weights, input_shape, options, true);
-  state_ = std::make_shared<const State>(State{problem, {}, gpu::ConvPlan(problem, weights, device)});
+  state_ = std::make_shared<const State>(State{problem, gpu::ConvPlan(problem, weights, device)});
 }
 
 void ConvInputGrad::run(const ConstView& dy, const View& dx, const ConvRunOptions& options) const {
   const ConvOperands operands{dy, dx, options.add, options.gate};
   validate_operands(state_->problem, operands);
-  if (state_->gpu_plan) return state_->gpu_plan->run(operands, options.device);
+  if (const auto* plan = std::get_if<gpu::ConvPlan>(&state_->plan))
+    return plan->run(operands, options.device);
   if (options.device != nullptr) {
     throw InvalidArgument("conv_input_grad: a device is given, but the plan was made for the CPU");
   }
   traced(
-      "conv_input_grad", [&] { state_->plan->run(operands, options.executor); }, [&] { return describe(); });
+      "conv_input_grad",
+      [&] {
+        const auto* plan = std::get_if<cpu::conv::Plan>(&state_->plan);
+        if (plan != nullptr) return plan->run(dy, epilogue_of(operands), options.executor);
+        std::get<reference::ConvPlan>(state_->plan).run(operands, options.executor);
+      },
+      [&] { return describe(); });
 }
 
 Shape ConvInputGrad::input_shape() const { return state_->problem.input_shape(); }
 Shape ConvInputGrad::output_shape() const { return state_->problem.output_shape(); }
+
 std::string ConvInputGrad::describe() const {
-  if (state_->gpu_plan) return state_->gpu_plan->describe();
-  return to_string(state_->problem);
+  if (const auto* plan = std::get_if<gpu::ConvPlan>(&state_->plan)) return plan->describe();
+  const auto* plan = std::get_if<cpu::conv::Plan>(&state_->plan);
+  return to_string(state_->problem) + ": " + (plan != nullptr ? plan->describe() : "reference");
 }
 
 }  // namespace retrograd

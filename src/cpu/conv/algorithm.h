@@ -1,0 +1,56 @@
+// What the four ways to compute a layer have in common. Each fixes the order of every sum from the layer
+// alone; how a call is cut into tasks may then follow the threads, the caches and the layouts without
+// changing a bit.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/parallel.h"
+#include "cpu/conv/filter.h"
+#include "cpu/conv/layer.h"
+
+namespace retrograd::cpu::conv {
+
+// The cost model counts cycles of a core that does two vector multiply-adds in each.
+inline constexpr double kCyclesPerNanosecond = 3;
+// Bringing a float from beyond the core's own caches.
+inline constexpr double kCyclesPerFarFloat = 0.75;
+
+// Long sums are cut into chunks that each start from zero: that bounds the rounding error, and keeps the
+// chunk's part of a panel near the core.
+inline constexpr Index kChunkDepth = 128;
+
+struct Call {
+  const float* packed;
+  Index batch;
+  const Tensor& source;
+  const Epilogue& epilogue;
+  const Team& team;
+};
+
+class Algorithm {
+ public:
+  Algorithm() = default;
+  Algorithm(const Algorithm&) = delete;
+  Algorithm& operator=(const Algorithm&) = delete;
+  virtual ~Algorithm() = default;
+
+  // For the layer's batch.
+  [[nodiscard]] virtual double cycles() const = 0;
+  [[nodiscard]] virtual Index packed_floats() const = 0;
+  // Whether every box that reaches the epilogue starts on a whole vector of channels.
+  [[nodiscard]] virtual bool finishes_whole_vectors() const = 0;
+  [[nodiscard]] virtual std::string describe() const = 0;
+
+  virtual void pack(const Filter& filter, float* packed, const Team& team) const = 0;
+  virtual void run(const Call& call) const = 0;
+};
+
+// Each keeps a reference to `layer`, and is null where it does not apply. The first always applies.
+std::unique_ptr<Algorithm> make_direct(const Layer& layer);
+std::unique_ptr<Algorithm> make_winograd(const Layer& layer, Index tile_size);
+std::unique_ptr<Algorithm> make_few_channels(const Layer& layer);
+std::unique_ptr<Algorithm> make_lanewise(const Layer& layer);
+
+}  // namespace retrograd::cpu::conv

@@ -1,0 +1,78 @@
+#include "cpu/conv/filter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/element.h"
+
+namespace retrograd::cpu::conv {
+
+Filter::Filter(const Layer& layer, const ConvFilter& filter)
+    : layer_(layer),
+      weights_(filter.weights),
+      group_stride_(filter.weights.shape()[0] / layer.groups * weights_.image),
+      depth_stride_(weights_.image),
+      width_stride_(weights_.channel) {
+  if (layer.direction == Direction::forward) std::swap(depth_stride_, width_stride_);
+  if (const auto& scale = filter.dy_scale) {
+    scales_.resize(scale->shape()[0]);
+    for (Index k = 0; k < std::ssize(scales_); ++k) {
+      scales_[k] = static_cast<float>(load_element(*scale, k * scale->strides()[0]));
+    }
+  }
+}
+
+void Filter::load_taps(Tensor from, Index rows, Index channels, Patch to) const {
+  Index height = layer_.rows.forward.taps;
+  Index width = layer_.columns.forward.taps;
+  if (weights_.row == width * weights_.column) width *= std::exchange(height, 1);
+  from.column = width > 1 ? weights_.column : from.row;
+  if (width * height == 1) to.column = to.row;
+  for (Index y = 0; y < height; ++y, from.data += weights_.row) {
+    layer_.kernels.load(from, {0, {0, rows}, {0, width}, {0, channels}}, to.at(0, y * width));
+  }
+}
+
+void Filter::load(const Panel& panel, Range depth, float* to) const {
+  const Index floats = panel.vectors * layer_.kernels.lanes;
+  const Index tap_step = depth.size() * floats;
+  if (panel.channels.size() < floats) std::fill_n(to, layer_.taps() * tap_step, 0.0F);
+  Tensor from = weights_;
+  from.data = at(panel.group, depth.begin, panel.channels.begin);
+  from.row = depth_stride_;
+  from.channel = width_stride_;
+  load_taps(from, depth.size(), panel.channels.size(), {to, floats, tap_step});
+  for (Index tap = 0; !scales_.empty() && tap < layer_.taps(); ++tap) {
+    layer_.kernels.scale_rows(to + tap * tap_step, depth.size(), panel.vectors,
+                              &scales_[panel.group * layer_.depth + depth.begin]);
+  }
+}
+
+void Filter::for_each_piece(const Panels& panels, const Team& team, const Use& use) const {
+  const Index depth = std::max<Index>(96 / layer_.taps(), 1);
+  const Index pieces = ceil_div(layer_.depth, depth);
+  const Index bytes = layer_.taps() * depth * panels.most_floats() * kFloatBytes;
+  // In the order of a filter that is stored as C_out x C_in x KH x KW.
+  const bool by_depth = layer_.direction == Direction::backward && layer_.groups == 1;
+  team.run(panels.size() * pieces, bytes, [&](Index task, std::byte* scratch) {
+    const Panel panel = panels[by_depth ? task % panels.size() : task / pieces];
+    const Range part = piece(by_depth ? task / panels.size() : task % pieces, depth, layer_.depth);
+    load(panel, part, reinterpret_cast<float*>(scratch));
+    use(panel, part, reinterpret_cast<float*>(scratch));
+  });
+}
+
+void Filter::load_across_groups(Range groups, Index k, Index c, float* to, Index tap_step) const {
+  Tensor from = weights_;
+  from.data = at(groups.begin, k, c);
+  from.row = 0;
+  from.channel = group_stride_;
+  load_taps(from, 1, groups.size(), {to, 0, tap_step});
+  for (Index tap = 0; !scales_.empty() && tap < layer_.taps(); ++tap) {
+    for (Index i = 0; i < groups.size(); ++i) {
+      to[tap * tap_step + i] *= scales_[(groups.begin + i) * layer_.depth + k];
+    }
+  }
+}
+
+}  // namespace retrograd::cpu::conv

@@ -1,0 +1,41 @@
+// The caller's filter, read in float32 pieces with the target channels along the vectors.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/parallel.h"
+#include "cpu/conv/layer.h"
+
+namespace retrograd::cpu::conv {
+
+class Filter {
+ public:
+  Filter(const Layer& layer, const ConvFilter& filter);
+
+  // Calls `use(panel, depth, piece)`, on the team's threads, for pieces that cover the filter and fit the
+  // first-level cache. A piece is [tap][k in depth][panel.vectors * lanes], with 0 past the panel's channels.
+  using Use = std::function<void(const Panel&, Range, const float*)>;
+  void for_each_piece(const Panels& panels, const Team& team, const Use& use) const;
+
+  // Fills to[tap * tap_step + i], for the groups i in `groups`, with the weight from their source channel `k`
+  // to their target channel `c`.
+  void load_across_groups(Range groups, Index k, Index c, float* to, Index tap_step) const;
+
+ private:
+  [[nodiscard]] const std::byte* at(Index group, Index k, Index c) const {
+    return weights_.data + group * group_stride_ + k * depth_stride_ + c * width_stride_;
+  }
+  void load(const Panel& panel, Range depth, float* to) const;
+  // The taps become columns, in as few calls to the loader as their strides allow.
+  void load_taps(Tensor from, Index rows, Index channels, Patch to) const;
+
+  const Layer& layer_;
+  Tensor weights_;
+  Index group_stride_;
+  Index depth_stride_;
+  Index width_stride_;
+  std::vector<float> scales_;  // One per source channel, or none.
+};
+
+}  // namespace retrograd::cpu::conv

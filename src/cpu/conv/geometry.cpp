@@ -1,0 +1,57 @@
+#include "cpu/conv/geometry.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace retrograd::cpu::conv {
+
+Axis::Axis(const ConvAxis& axis, Direction direction)
+    : forward(axis), source(axis.output), target(axis.input) {
+  const bool backward = direction == Direction::backward;
+  if (!backward) std::swap(source, target);
+  (backward ? target_step : source_step) = axis.stride;
+
+  std::map<Index, std::vector<Tap>> taps_by_first;
+  for (Index i = 0; i < axis.taps; ++i) {
+    const Index tap = backward ? axis.taps - 1 - i : i;
+    const Index shift = tap * axis.dilation - axis.pad_before;
+    const Index offset = backward ? -floor_div(shift, axis.stride) : shift;
+    const Index first = backward ? shift + offset * axis.stride : 0;
+    const Index count = std::max<Index>(ceil_div(target - first, target_step), 0);
+    const Index hits = steps_within({0, source}, offset, source_step, count).size();
+    if (hits == 0) continue;
+    meets_padding |= hits < count;
+    offsets = {taps_by_first.empty() ? offset : offsets.begin, offset + 1};
+    taps_by_first[first].push_back({tap, offset});
+  }
+  for (auto& [first, taps] : taps_by_first) {
+    phases.push_back({first, ceil_div(target - first, target_step), std::move(taps)});
+  }
+}
+
+double Axis::products() const {
+  double sum = 0;
+  for (const Phase& phase : phases) sum += static_cast<double>(phase.count * std::ssize(phase.taps));
+  return sum;
+}
+
+Range Axis::sources_of(Range targets) const {
+  const Index begin = targets.begin / target_step * source_step + offsets.begin;
+  const Index end = (targets.end - 1) / target_step * source_step + offsets.end;
+  return {std::clamp<Index>(begin, 0, source), std::clamp<Index>(end, 0, source)};
+}
+
+Geometry::Geometry(const ConvProblem& problem, Direction way)
+    : direction(way),
+      batch(std::max<Index>(problem.batch, 1)),
+      groups(problem.groups),
+      depth(problem.group_outputs()),
+      width(problem.group_inputs()),
+      rows(problem.rows, way),
+      columns(problem.columns, way) {
+  if (way == Direction::forward) std::swap(depth, width);
+  if (depth == 0) rows.phases.clear();
+}
+
+}  // namespace retrograd::cpu::conv

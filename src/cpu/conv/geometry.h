@@ -1,0 +1,105 @@
+// A convolution as the engine sees it, in either direction: each target pixel is a dense sum over a list of
+// taps into the source. Backward, the source is dy and the target is dx. The targets along an axis then fall
+// into one phase per residue of the stride, each with its own taps, so no inserted zero is ever multiplied.
+// Forward, there is one phase, and it is the source that advances by the stride.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/index.h"
+#include "problem/conv.h"
+
+namespace retrograd::cpu::conv {
+
+enum class Direction : std::uint8_t { backward, forward };
+
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  [[nodiscard]] Index size() const { return end > begin ? end - begin : 0; }
+  [[nodiscard]] bool holds(Index i) const { return i >= begin && i < end; }
+};
+
+// Piece `i` of [0, total), cut every `size`.
+inline Range piece(Index i, Index size, Index total) { return {i * size, std::min(total, (i + 1) * size)}; }
+
+// Part `i` of [0, total), cut into `parts` that differ by at most 1.
+inline Range share(Index i, Index parts, Index total) {
+  const auto start = [&](Index j) { return total / parts * j + std::min(j, total % parts); };
+  return {start(i), start(i + 1)};
+}
+
+// The u in [0, count) for which first + u * step lies in `range`.
+inline Range steps_within(Range range, Index first, Index step, Index count) {
+  const Index begin = std::clamp<Index>(ceil_div(range.begin - first, step), 0, count);
+  return {begin, std::clamp(ceil_div(range.end - first, step), begin, count)};
+}
+
+// Target u of a phase takes filter tap `index` times source u * source_step + offset.
+struct Tap {
+  Index index;
+  Index offset;
+};
+
+// Targets first + u * target_step, for u in [0, count).
+struct Phase {
+  Index first;
+  Index count;
+  std::vector<Tap> taps;  // By rising offset. A tap that only ever meets padding is left out.
+};
+
+struct Axis {
+  Axis(const ConvAxis& axis, Direction direction);
+
+  // Whether some targets are in no phase: their sums are 0.
+  [[nodiscard]] bool has_gaps() const { return std::ssize(phases) < std::min(target_step, target); }
+  // Pairs of a target and a tap.
+  [[nodiscard]] double products() const;
+  // The u of `phase` whose targets lie in `targets`.
+  [[nodiscard]] Range members(const Phase& phase, Range targets) const {
+    return steps_within(targets, phase.first, target_step, phase.count);
+  }
+  [[nodiscard]] Index target_of(const Phase& phase, Index u) const { return phase.first + u * target_step; }
+  // The u of all phases that `targets` can hold.
+  [[nodiscard]] Range steps_of(Range targets) const {
+    return {targets.begin / target_step, (targets.end - 1) / target_step + 1};
+  }
+  // The most u, and the longest span of sources with its padding, in a piece of [0, target) cut every
+  // `targets`.
+  [[nodiscard]] Index most_steps(Index targets) const {
+    return ceil_div(targets, target_step) + (targets % target_step != 0 && targets < target ? 1 : 0);
+  }
+  [[nodiscard]] Index most_sources(Index targets) const {
+    return (most_steps(targets) - 1) * source_step + offsets.size();
+  }
+  // A range of existing sources that holds all that `targets` read.
+  [[nodiscard]] Range sources_of(Range targets) const;
+
+  ConvAxis forward;
+  Index source;
+  Index target;
+  Index source_step = 1;
+  Index target_step = 1;
+  std::vector<Phase> phases;  // By rising `first`. Each has a tap.
+  Range offsets;              // Of all taps.
+  bool meets_padding = false;
+};
+
+struct Geometry {
+  Geometry(const ConvProblem& problem, Direction way);
+
+  [[nodiscard]] Index taps() const { return rows.forward.taps * columns.forward.taps; }
+  [[nodiscard]] bool has_gaps() const { return rows.has_gaps() || columns.has_gaps(); }
+
+  Direction direction;
+  Index batch;  // For the cost model: a call brings its own.
+  Index groups;
+  Index depth;  // Source channels per group.
+  Index width;  // Target channels per group.
+  Axis rows;
+  Axis columns;
+};
+
+}  // namespace retrograd::cpu::conv

@@ -1,0 +1,91 @@
+// The loader: copies a box of any type and strides into float32 scratch, channels last.
+#include <utility>
+
+#include "cpu/conv/kernels/kernels.h"
+#include "cpu/targets.h"
+
+#define HWY_TARGET_INCLUDE "cpu/conv/kernels/load.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/conv/kernels/strided-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace retrograd::cpu::HWY_NAMESPACE {
+namespace {
+
+using conv::Patch;
+using conv::Tensor;
+
+template <class T, bool Dense>
+void copy_pixels(const Tensor from, Index pixels, Index channels, const Patch to) {
+  const Index stride = Dense ? Index{sizeof(T)} : from.channel;
+  for (Index x = 0; x < pixels; ++x) {
+    const std::byte* source = from.data + x * from.column;
+    float* const pixel = to.data + x * to.column;
+    Index c = 0;
+    for (; c + kLanes <= channels; c += kLanes, source += kLanes * stride) {
+      store(load_lanes<T, Dense>(source, stride, kLanes), pixel + c);
+    }
+    if (c < channels) store(load_lanes<T, Dense>(source, stride, channels - c), pixel + c, channels - c);
+  }
+}
+
+template <class T>
+void transpose_pixels(const Tensor from, Index pixels, Index channels, const Patch to) {
+  for (Index c = 0; c < channels; c += kLanes) {
+    const Index lanes = std::min<Index>(channels - c, kLanes);
+    for (Index x = 0; x < pixels; x += kLanes) {
+      const Index count = std::min<Index>(pixels - x, kLanes);
+      V square[kLanes];
+      load_transposed<T>(from.at(0, 0, x, c), from.channel, lanes, count, square);
+      float* const corner = to.at(0, x, c).data;
+      RETROGRAD_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        if (i >= count) break;
+        store_lanes<float, true>(square[i], reinterpret_cast<std::byte*>(corner + i * to.column), 0, lanes);
+      }
+    }
+  }
+}
+
+template <class T>
+void load_typed(Tensor from, Index rows, Index pixels, Index channels, Patch to) {
+  constexpr Index kElement = sizeof(T);
+  if (from.column != kElement && from.row == kElement && rows > 1) {
+    std::swap(rows, pixels);
+    std::swap(from.row, from.column);
+    std::swap(to.row, to.column);
+  }
+  if (from.row == pixels * from.column && to.row == pixels * to.column) pixels *= std::exchange(rows, 1);
+  if (from.is_channels_last() && from.column == channels * kElement && to.column == channels) {
+    channels *= std::exchange(pixels, 1);
+  }
+  const auto copy_row = from.is_channels_last()   ? copy_pixels<T, true>
+                        : from.column == kElement ? transpose_pixels<T>
+                                                  : copy_pixels<T, false>;
+  for (Index y = 0; y < rows; ++y) {
+    Tensor row = from;
+    row.data += y * from.row;
+    copy_row(row, pixels, channels, to.at(y, 0));
+  }
+}
+
+void load_box(const Tensor& from, const conv::Box& box, const Patch& to) {
+  if (box.rows.count <= 0 || box.columns.count <= 0) return;
+  const auto typed = from.dtype == DType::float32   ? load_typed<float>
+                     : from.dtype == DType::float16 ? load_typed<Float16>
+                                                    : load_typed<BFloat16>;
+  typed(from.part(box), box.rows.count, box.columns.count, box.channels.count, to);
+}
+
+}  // namespace
+}  // namespace retrograd::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace retrograd::cpu {
+
+conv::Load conv::load_kernel(Isa isa) { return RETROGRAD_FOR_ISA(isa, load_box); }
+
+}  // namespace retrograd::cpu
+#endif

@@ -1,0 +1,147 @@
+// The register tile: a few pixels by a few vectors of target channels, summed over a list of segments. The
+// direct, Winograd and few-channel algorithms all spend their time here.
+#include "cpu/conv/kernels/kernels.h"
+#include "cpu/targets.h"
+
+#define HWY_TARGET_INCLUDE "cpu/conv/kernels/tile.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace retrograd::cpu::HWY_NAMESPACE {
+namespace {
+
+using conv::Product;
+
+// 6 pixels x 4 vectors: 24 accumulators, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 in 16.
+// Narrower tiles stop at 8 pixels, whose pointers fill the integer registers.
+constexpr int kMostVectors = kRegisters / 8;
+constexpr int most_pixels(int vectors) { return vectors == kMostVectors ? 6 : 8; }
+
+// Depth steps between two rounds of prefetching.
+constexpr Index kRound = 4;
+
+// The part of the next panel that is still to be requested.
+struct PanelAhead {
+  std::uintptr_t next;
+  std::uintptr_t end;
+};
+
+template <int Pixels, int Vectors>
+HWY_INLINE void multiply_add(const float* const (&sources)[Pixels], Index k, const float* filter,
+                             V (&sums)[Pixels][Vectors]) {
+  V weights[Vectors];
+  RETROGRAD_UNROLL
+  for (Index v = 0; v < Vectors; ++v) weights[v] = hn::Load(D(), filter + v * kLanes);
+  RETROGRAD_UNROLL
+  for (int p = 0; p < Pixels; ++p) {
+    const V value = broadcast(sources[p][k]);
+    RETROGRAD_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[p][v] = hn::MulAdd(value, weights[v], sums[p][v]);
+  }
+}
+
+template <int Pixels, int Vectors>
+HWY_NOINLINE void tile(const Product& product, Index first, PanelAhead& ahead) {
+  constexpr Index kRow = Index{Vectors} * kLanes;
+  // Four tiles fetch a whole panel.
+  constexpr Index kLinesAhead = ceil_div(kRow * conv::kFloatBytes, kCacheLine);
+  V sums[Pixels][Vectors];
+  RETROGRAD_UNROLL
+  for (int i = 0; i < Pixels * Vectors; ++i) sums[i / Vectors][i % Vectors] = zero();
+
+  const float* filter = product.panel;
+  for (const conv::Segment& segment : product.segments) {
+    const float* sources[Pixels];
+    RETROGRAD_UNROLL
+    for (int p = 0; p < Pixels; ++p) {
+      sources[p] = product.source + (product.source_offsets[first + p] + segment.source);
+    }
+    const Index depth = segment.depth;
+    Index k = 0;
+    for (; k + kRound <= depth; k += kRound, filter += kRound * kRow) {
+      if (ahead.next < ahead.end) {
+        RETROGRAD_UNROLL
+        for (Index line = 0; line < kLinesAhead; ++line) conv::request_line(ahead.next + line * kCacheLine);
+        ahead.next += kLinesAhead * kCacheLine;
+      } else {
+        product.lookahead->step();
+      }
+      RETROGRAD_UNROLL
+      for (Index i = 0; i < kRound; ++i) multiply_add(sources, k + i, filter + i * kRow, sums);
+    }
+    for (; k < depth; ++k, filter += kRow) multiply_add(sources, k, filter, sums);
+  }
+
+  float* const base = product.sums;
+  const Index* const offsets = product.sum_offsets + first;
+  const bool accumulate = product.accumulate;
+  RETROGRAD_UNROLL
+  for (int p = 0; p < Pixels; ++p) {
+    float* const to = base + offsets[p];
+    if (accumulate) {
+      RETROGRAD_UNROLL
+      for (Index v = 0; v < Vectors; ++v) sums[p][v] = hn::Add(sums[p][v], load(to + v * kLanes));
+    }
+    RETROGRAD_UNROLL
+    for (Index v = 0; v < Vectors; ++v) store(sums[p][v], to + v * kLanes);
+  }
+}
+
+template <int Pixels, int Vectors>
+HWY_INLINE void tiles_from(Index first, const Product& product, PanelAhead& ahead) {
+  // Two middling tiles are faster than a full one and a single pixel, which waits for its own sums.
+  for (; product.pixels - first >= Pixels; first += Pixels) {
+    if (Pixels > 4 && product.pixels - first == Pixels + 1) break;
+    tile<Pixels, Vectors>(product, first, ahead);
+  }
+  if constexpr (Pixels > 1) tiles_from<(Pixels > 4 ? 4 : Pixels - 1), Vectors>(first, product, ahead);
+}
+
+template <int Vectors = kMostVectors>
+void multiply(const Product& product) {
+  if constexpr (Vectors > 1) {
+    if (product.vectors < Vectors) return multiply<Vectors - 1>(product);
+  }
+  std::uintptr_t bytes = 0;
+  for (const conv::Segment& segment : product.segments) bytes += segment.depth * Vectors * sizeof(V);
+  const auto next = reinterpret_cast<std::uintptr_t>(product.panel) + bytes;
+  PanelAhead ahead{next, product.streams ? next + bytes : next};
+  tiles_from<most_pixels(Vectors), Vectors>(0, product, ahead);
+}
+
+void add_runs(const float* from, Index from_step, float* to, Index to_step, Index count, Index length) {
+  // Runs are taken far enough apart that no load overlaps a store in flight.
+  const Index apart = ceil_div(round_up(length, kLanes), to_step);
+  for (Index start = 0; start < std::min(apart, count); ++start) {
+    for (Index j = 0; j < length; j += kLanes) {
+      const auto wanted = hn::FirstN(D(), static_cast<std::size_t>(std::min<Index>(length - j, kLanes)));
+      for (Index i = start; i < count; i += apart) {
+        float* const sum = to + i * to_step + j;
+        store(hn::Add(load(sum), hn::IfThenElseZero(wanted, load(from + i * from_step + j))), sum);
+      }
+    }
+  }
+}
+
+void scale_rows(float* data, Index rows, Index vectors, const float* factors) {
+  for (Index row = 0; row < rows; ++row) {
+    const V factor = broadcast(factors[row]);
+    for (Index v = 0; v < vectors; ++v, data += kLanes) store(hn::Mul(load(data), factor), data);
+  }
+}
+
+conv::TileKernels tile_table() { return {kLanes, kMostVectors, multiply<>, add_runs, scale_rows}; }
+
+}  // namespace
+}  // namespace retrograd::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace retrograd::cpu {
+
+conv::TileKernels conv::tile_kernels(Isa isa) { return RETROGRAD_FOR_ISA(isa, tile_table)(); }
+
+}  // namespace retrograd::cpu
+#endif

@@ -1,0 +1,68 @@
+// A geometry, with the kernels that will compute it.
+#pragma once
+
+#include "cpu/conv/geometry.h"
+#include "cpu/conv/kernels/kernels.h"
+
+namespace retrograd::cpu::conv {
+
+// Neighbouring target channels of one group, as wide as a register tile. The filter is packed by panel.
+struct Panel {
+  Index group;
+  Range channels;  // Within the group.
+  Index vectors;
+  Index start;  // The vectors in all earlier panels, of all groups.
+};
+
+// Cuts each group's `width` channels into panels of nearly equal size. They are numbered across the groups.
+class Panels {
+ public:
+  Panels(Index groups, Index width, const TileKernels& tile)
+      : groups_(groups),
+        width_(width),
+        lanes_(tile.lanes),
+        vectors_(ceil_div(width, lanes_)),
+        per_group_(ceil_div(vectors_, tile.most_vectors)) {}
+
+  [[nodiscard]] Index size() const { return groups_ * per_group_; }
+  [[nodiscard]] Index per_group() const { return per_group_; }
+  [[nodiscard]] Index vectors() const { return groups_ * vectors_; }
+  [[nodiscard]] Index most_floats() const { return ceil_div(vectors_, per_group_) * lanes_; }
+
+  Panel operator[](Index i) const {
+    const Index group = i / per_group_;
+    const Range part = share(i % per_group_, per_group_, vectors_);
+    return {group,
+            {part.begin * lanes_, std::min(part.end * lanes_, width_)},
+            part.size(),
+            group * vectors_ + part.begin};
+  }
+
+  // Cycles per pixel and step of depth. A tile of one vector waits for its loads.
+  [[nodiscard]] double cycles() const {
+    return static_cast<double>(vectors()) * (vectors_ == 1 ? 0.65 : 0.5);
+  }
+
+ private:
+  Index groups_;
+  Index width_;
+  Index lanes_;
+  Index vectors_;
+  Index per_group_;
+};
+
+struct Layer : Geometry {
+  Layer(const ConvProblem& problem, Direction way, Isa isa) : Geometry(problem, way), kernels(isa) {}
+
+  [[nodiscard]] Span sources_of(Range some_groups) const {
+    return {some_groups.begin * depth, some_groups.size() * depth};
+  }
+  [[nodiscard]] Span targets_of(const Panel& panel) const {
+    return {panel.group * width + panel.channels.begin, panel.channels.size()};
+  }
+  [[nodiscard]] bool groups_start_on_vectors() const { return groups == 1 || width % kernels.lanes == 0; }
+
+  Kernels kernels;
+};
+
+}  // namespace retrograd::cpu::conv

@@ -1,0 +1,93 @@
+// Memory that will be needed soon. A kernel requests a few lines of it between its multiplications, so that
+// the transfer hides behind them; a burst of requests would stall on the core's few miss buffers.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/buffer.h"
+#include "cpu/conv/epilogue.h"
+
+namespace retrograd::cpu::conv {
+
+// Into the second-level cache. An address need not be valid.
+inline void request_line(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+class Lookahead {
+ public:
+  static constexpr int kLinesPerStep = 4;
+
+  // About how many steps will empty the queue.
+  [[nodiscard]] Index steps() const {
+    Index sum = 0;
+    for (std::size_t i = head_; i < tail_; ++i) {
+      sum += runs_[i].count * ceil_div(runs_[i].bytes, kLinesPerStep * kCacheLine);
+    }
+    return sum;
+  }
+
+  // `count` runs of `bytes`, `stride` apart. What the queue has no room for is left to the hardware.
+  void push(const void* first, Index bytes, Index count = 1, Index stride = 0) {
+    if (head_ == tail_) head_ = tail_ = 0;
+    if (tail_ == runs_.size() || bytes <= 0 || count <= 0) return;
+    if (stride == bytes) {
+      bytes *= count;
+      count = 1;
+    }
+    runs_[tail_++] = {reinterpret_cast<std::uintptr_t>(first), bytes, count, stride};
+  }
+
+  void push(const Tensor& tensor, const Box& box) {
+    if (!tensor || box.rows.count <= 0 || box.columns.count <= 0) return;
+    const Tensor part = tensor.part(box);
+    const bool whole_rows = part.row == box.columns.count * part.column;
+    const Index pixels = box.columns.count * (whole_rows ? box.rows.count : 1);
+    const Index element = element_size(part.dtype);
+    for (Index y = 0; y < (whole_rows ? 1 : box.rows.count) && tail_ < runs_.size(); ++y) {
+      if (part.is_channels_last()) {
+        push(part.at(0, y, 0, 0), box.channels.count * element, pixels, part.column);
+      } else if (part.column == element) {
+        push(part.at(0, y, 0, 0), pixels * element, box.channels.count, part.channel);
+      }
+    }
+  }
+
+  void push(const Epilogue& epilogue, const Box& box) {
+    push(epilogue.target, box);
+    if (epilogue.add.data != epilogue.target.data) push(epilogue.add, box);
+    push(epilogue.gate, box);
+  }
+
+  [[gnu::always_inline]] void step() {
+    if (next_ >= end_) {
+      if (head_ == tail_) return;
+      Runs& runs = runs_[head_];
+      next_ = runs.first & ~std::uintptr_t{kCacheLine - 1};
+      end_ = runs.first + static_cast<std::uintptr_t>(runs.bytes);
+      runs.first += static_cast<std::uintptr_t>(runs.stride);
+      if (--runs.count == 0) ++head_;
+    }
+    for (int line = 0; line < kLinesPerStep; ++line)
+      request_line(std::min(next_ + line * kCacheLine, end_ - 1));
+    next_ += kLinesPerStep * kCacheLine;
+  }
+
+ private:
+  struct Runs {
+    std::uintptr_t first;
+    Index bytes;
+    Index count;
+    Index stride;
+  };
+
+  std::uintptr_t next_ = 0;
+  std::uintptr_t end_ = 0;
+  std::size_t head_ = 0;
+  std::size_t tail_ = 0;
+  std::array<Runs, 24> runs_;
+};
+
+}  // namespace retrograd::cpu::conv

@@ -1,0 +1,95 @@
+// Cutting a call into tasks that fit a core's cache and keep a team busy.
+#pragma once
+
+#include <cstddef>
+
+#include "core/buffer.h"
+#include "cpu/conv/layer.h"
+
+namespace retrograd::cpu::conv {
+
+// How many floats the second-level cache holds.
+Index cache_floats();
+
+// A pitch for pixels of `channels` floats that keeps neighbours out of each other's cache sets.
+constexpr Index spread_pitch(Index channels) { return channels % 128 == 0 ? channels + 16 : channels; }
+
+// Targets.
+struct Block {
+  [[nodiscard]] Box box(Index image, Span channels) const {
+    return {image, {rows.begin, rows.size()}, {columns.begin, columns.size()}, channels};
+  }
+  // The existing sources that it reads.
+  [[nodiscard]] Block sources(const Geometry& geometry) const {
+    return {images, geometry.rows.sources_of(rows), geometry.columns.sources_of(columns)};
+  }
+
+  Range images;
+  Range rows;
+  Range columns;
+};
+
+// Equal blocks of at most about `pixels`: whole images if they fit, else whole rows if `least_rows` do.
+class Blocks {
+ public:
+  Blocks(const Geometry& geometry, Index batch, Index pixels, Index least_rows);
+
+  [[nodiscard]] Index size() const { return ceil_div(all_.images.end, images) * down_ * across_; }
+  Block operator[](Index i) const {
+    return {piece(i / (down_ * across_), images, all_.images.end),
+            piece(i / across_ % down_, rows, all_.rows.end), piece(i % across_, columns, all_.columns.end)};
+  }
+
+  // The size of a full block.
+  Index images = 1;
+  Index rows;
+  Index columns;
+
+ private:
+  Block all_;
+  Index down_;
+  Index across_;
+};
+
+// Runs of panels that share their sources: some whole groups, or a part of one.
+class Slabs {
+ public:
+  // There will be a task for each slab in each of `blocks`. Starting one costs as much as `overhead` panels.
+  Slabs(const Layer& layer, const Panels& panels, Index blocks, int threads, double overhead);
+
+  [[nodiscard]] Index size() const { return ceil_div(groups_, most_groups) * parts_; }
+  [[nodiscard]] Range groups(Index slab) const { return piece(slab / parts_, most_groups, groups_); }
+  [[nodiscard]] Range panels(Index slab) const;
+  [[nodiscard]] Index most_panels() const { return most_groups * ceil_div(per_group_, parts_); }
+
+  Index most_groups;
+
+ private:
+  Index groups_;
+  Index per_group_;
+  Index parts_ = 1;
+};
+
+// An array in a worker's scratch.
+template <class T>
+struct Slot {
+  [[nodiscard]] T* in(std::byte* scratch) const { return reinterpret_cast<T*>(scratch + offset); }
+
+  Index offset = 0;
+};
+
+class ScratchMap {
+ public:
+  template <class T>
+  Slot<T> add(Index count) {
+    const Slot<T> slot{bytes_};
+    bytes_ += round_up(count * Index{sizeof(T)}, kCacheLine);
+    return slot;
+  }
+  [[nodiscard]] Index bytes() const { return bytes_; }
+
+ private:
+  Index bytes_ = 0;
+};
+
+}  // namespace retrograd::cpu::conv

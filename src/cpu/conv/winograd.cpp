@@ -1,0 +1,352 @@
+// Winograd's F(4x4, 3x3) and F(2x2, 3x3). A task takes a block of tiles to their points, multiplies each
+// point by its own filter matrix and takes the result back, all within the cache. A dilated layer is several
+// plain ones on interleaved sub-grids.
+#include <algorithm>
+
+#include "core/text.h"
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/tasks.h"
+
+namespace retrograd::cpu::conv {
+namespace {
+
+// Some places of a sub-grid: `places` of them exist, counted from a tile's corner, and those lie at `span`.
+struct Extent {
+  Range places;
+  Span span;
+};
+
+class TileAxis {
+ public:
+  TileAxis(const Axis& axis, Direction direction, Index size)
+      : grids(std::min(axis.forward.dilation, axis.target)),
+        tiles(ceil_div(ceil_div(axis.target, axis.forward.dilation), size)),
+        axis_(axis),
+        size_(size),
+        origin_(direction == Direction::forward ? -axis.forward.pad_before
+                                                : axis.forward.pad_before - 2 * axis.forward.dilation) {}
+
+  [[nodiscard]] Extent sources(Index grid, Range some) const {
+    return extent(grid + origin_, some, 2, axis_.source);
+  }
+  [[nodiscard]] Extent targets(Index grid, Range some) const { return extent(grid, some, 0, axis_.target); }
+
+  Index grids;
+  Index tiles;  // In each sub-grid.
+
+ private:
+  [[nodiscard]] Extent extent(Index origin, Range some, Index overlap, Index limit) const {
+    const Index step = axis_.forward.dilation;
+    const Index first = origin + some.begin * size_ * step;
+    const Range places = steps_within({0, limit}, first, step, some.size() * size_ + overlap);
+    return {places, {places.size() > 0 ? first + places.begin * step : 0, places.size(), step}};
+  }
+
+  const Axis& axis_;
+  Index size_;
+  Index origin_;
+};
+
+// A rectangle of tiles in one sub-grid of one image, as sources or as targets.
+struct Area {
+  [[nodiscard]] Box box(Span channels) const { return {image, rows.span, columns.span, channels}; }
+
+  Index image;
+  Extent rows;
+  Extent columns;
+  Index tile_rows;
+  Index tile_columns;
+  Index first_tile;  // In its block.
+};
+
+enum class Side : std::uint8_t { sources, targets };
+
+// The tiles of a layer, numbered by image, sub-grid, row and column.
+struct Tiling {
+  static constexpr Index kAreaTiles = 16;
+
+  Tiling(const Layer& layer, Index tile_size)
+      : size(tile_size),
+        rows(layer.rows, layer.direction, size),
+        columns(layer.columns, layer.direction, size) {}
+
+  [[nodiscard]] Index points() const { return (size + 2) * (size + 2); }
+  [[nodiscard]] Index per_image() const { return rows.grids * columns.grids * rows.tiles * columns.tiles; }
+
+  // Covers a block with areas of at most kAreaTiles.
+  template <class Visit>
+  void for_each_area(Range block, Side side, const Visit& visit) const {
+    for (Index tile = block.begin; tile < block.end;) {
+      const Index x = tile % columns.tiles;
+      const Index y = tile / columns.tiles % rows.tiles;
+      const Index grid = tile / (columns.tiles * rows.tiles);
+      const Index most = std::min(block.end - tile, kAreaTiles);
+      const Index width = std::min(most, columns.tiles - x);
+      const Index height = width == columns.tiles ? std::min(most / width, rows.tiles - y) : 1;
+      const auto extent = side == Side::sources ? &TileAxis::sources : &TileAxis::targets;
+      visit(Area{grid / (columns.grids * rows.grids),
+                 (rows.*extent)(grid / columns.grids % rows.grids, {y, y + height}),
+                 (columns.*extent)(grid % columns.grids, {x, x + width}), height, width, tile - block.begin});
+      tile += width * height;
+    }
+  }
+
+  Index size;
+  TileAxis rows;
+  TileAxis columns;
+};
+
+// Cycles to transform one vector of one point.
+constexpr double kTransformCycles = 4;
+
+class Run {
+ public:
+  Run(const Layer& layer, const Panels& panels, const Tiling& tiling, const Call& call)
+      : layer_(layer),
+        panels_(panels),
+        tiling_(tiling),
+        call_(call),
+        transforms_(winograd_kernels(layer.kernels.isa, tiling.size)),
+        lanes_(layer.kernels.lanes),
+        tiles_(call.batch * tiling.per_image()),
+        streams_(tiling.points() * panels.vectors() * lanes_ * layer.depth > cache_floats() / 4),
+        block_(choose_block()),
+        slabs_(slabs_for(block_)),
+        pitch_(spread_pitch(std::max(round_up(slabs_.most_groups * layer.depth, lanes_),
+                                     slabs_.most_panels() * panels.most_floats()))),
+        point_step_(spread_pitch(block_ * pitch_)) {
+    for (Index tile = 0; tile < block_; ++tile) offsets_.push_back(tile * pitch_);
+    points_ = scratch_.add<float>((tiling.points() + 1) * point_step_);
+    pixels_ = scratch_.add<float>(Tiling::kAreaTiles * tiling.points() * kStagedChannels + kSlack);
+  }
+
+  void operator()() const {
+    call_.team.run(tasks(), scratch_.bytes(),
+                   [this](Index task, std::byte* scratch) { compute(task, scratch); });
+  }
+
+ private:
+  static constexpr Index kStagedChannels = 64;
+
+  [[nodiscard]] Index tasks() const { return ceil_div(tiles_, block_) * slabs_.size(); }
+  [[nodiscard]] Range block_of(Index task) const { return piece(task / slabs_.size(), block_, tiles_); }
+
+  // Taking a tile to its points, in units of one panel's products.
+  [[nodiscard]] double start_cost() const {
+    return kTransformCycles * 2 / static_cast<double>(panels_.most_floats());
+  }
+  [[nodiscard]] Slabs slabs_for(Index block) const {
+    return {layer_, panels_, ceil_div(tiles_, block), call_.team.size(), start_cost()};
+  }
+
+  // A block pays for streaming the filter once. It should still fit the cache, and leave no thread idle.
+  [[nodiscard]] Index choose_block() const {
+    const double filter_cost = streams_ ? 12 : 1;  // In tiles.
+    Index best = 0;
+    double least = 0;
+    for (Index most = 12; most <= 120; most += 6) {
+      const Index block = std::min(even_piece(tiles_, most, tiles_ > 8 * most ? 6 : 1), tiles_);
+      const Slabs slabs = slabs_for(block);
+      const Index channels =
+          std::max(slabs.most_groups * layer_.depth, slabs.most_panels() * panels_.most_floats());
+      const double fill =
+          static_cast<double>(tiling_.points() * block * channels) / static_cast<double>(cache_floats());
+      const double misses = std::clamp(fill - 0.3, 0.0, 1.0) * 48 / static_cast<double>(channels + 96);
+      const double time =
+          static_cast<double>(ceil_div(ceil_div(tiles_, block) * slabs.size(), call_.team.size())) *
+          (static_cast<double>(block) * (1 + misses) + filter_cost) *
+          (static_cast<double>(slabs.most_panels()) + start_cost());
+      if (best == 0 || time < least) std::tie(best, least) = std::pair(block, time);
+    }
+    return best;
+  }
+
+  // Calls `transform` on each row of an area's tiles. `pixels` starts at the first pixel that exists.
+  void transform_rows(void (*transform)(const TileRow&), const Area& area, Patch pixels, float* points,
+                      Index channels) const {
+    const Range rows = area.rows.places;
+    for (Index i = 0; i < area.tile_rows; ++i) {
+      const Index top = i * tiling_.size;
+      const Range inside{std::max(rows.begin, top), rows.end};
+      transform({.pixels = pixels.at(inside.size() > 0 ? inside.begin - rows.begin : 0, 0),
+                 .rows = {inside.begin - top, inside.end - top},
+                 .columns = area.columns.places,
+                 .tiles = area.tile_columns,
+                 .vectors = ceil_div(channels, lanes_),
+                 .points = points + (area.first_tile + i * area.tile_columns) * pitch_,
+                 .point_step = point_step_,
+                 .tile_step = pitch_});
+    }
+  }
+
+  void to_points(const Area& area, Span channels, float* points, float* staged) const {
+    const Index in_place = call_.source.is_native() ? channels.count / lanes_ * lanes_ : 0;
+    if (in_place > 0) {
+      transform_rows(transforms_.to_points, area, call_.source.patch(area.box(channels)), points, in_place);
+    }
+    const Patch pixels{staged, area.columns.span.count * kStagedChannels, kStagedChannels};
+    for (Index c = in_place; c < channels.count; c += kStagedChannels) {
+      const Index count = std::min(channels.count - c, kStagedChannels);
+      // What earlier calls left in unused lanes may be slow to compute with.
+      if (count % lanes_ != 0) std::fill_n(staged, area.rows.span.count * pixels.row, 0.0F);
+      layer_.kernels.load(call_.source, area.box({channels.first + c, count}), pixels);
+      transform_rows(transforms_.to_points, area, pixels, points + c, count);
+    }
+  }
+
+  void from_points(const Area& area, Span channels, float* points, float* staged) const {
+    const Index in_place = call_.epilogue.is_bypassed() ? channels.count / lanes_ * lanes_ : 0;
+    if (in_place > 0) {
+      transform_rows(transforms_.from_points, area, call_.epilogue.target.patch(area.box(channels)), points,
+                     in_place);
+    }
+    const Patch pixels{staged, area.columns.span.count * kStagedChannels, kStagedChannels};
+    for (Index c = in_place; c < channels.count; c += kStagedChannels) {
+      const Index count = std::min(channels.count - c, kStagedChannels);
+      transform_rows(transforms_.from_points, area, pixels, points + c, count);
+      layer_.kernels.finish(call_.epilogue, area.box({channels.first + c, count}), pixels);
+    }
+  }
+
+  // The targets of a slab, in runs that also lie side by side among the points: `visit(channels, offset)`.
+  template <class Visit>
+  void for_each_run(Range own, const Visit& visit) const {
+    const Index step =
+        layer_.groups_start_on_vectors() ? own.size() : std::min(own.size(), panels_.per_group());
+    for (Index i = own.begin; i < own.end; i += step) {
+      const Span first = layer_.targets_of(panels_[i]);
+      const Span last = layer_.targets_of(panels_[i + step - 1]);
+      visit(Span{first.first, last.first + last.count - first.first},
+            (panels_[i].start - panels_[own.begin].start) * lanes_);
+    }
+  }
+
+  // While the points are multiplied, this task's targets and the next one's sources arrive.
+  void look_ahead(Index task, Lookahead& lookahead) const {
+    for_each_run(slabs_.panels(task % slabs_.size()), [&](Span channels, Index /*offset*/) {
+      tiling_.for_each_area(block_of(task), Side::targets,
+                            [&](const Area& area) { lookahead.push(call_.epilogue, area.box(channels)); });
+    });
+    if (task + 1 == tasks()) return;
+    const Span channels = layer_.sources_of(slabs_.groups((task + 1) % slabs_.size()));
+    tiling_.for_each_area(block_of(task + 1), Side::sources,
+                          [&](const Area& area) { lookahead.push(call_.source, area.box(channels)); });
+  }
+
+  // The sums of each point overwrite the sources of the point before, which halves the memory in use.
+  void multiply(Index task, float* sums) const {
+    const Range own = slabs_.panels(task % slabs_.size());
+    const Panel first = panels_[own.begin];
+    const Index depth = layer_.depth;
+    const Index chunk = even_piece(depth, kChunkDepth, 4);
+    Lookahead lookahead;
+    if (!streams_) look_ahead(task, lookahead);
+    for (Index point = 0; point < tiling_.points(); ++point, sums += point_step_) {
+      for (Index i = own.begin; i < own.end; ++i) {
+        const Panel panel = panels_[i];
+        const float* const filter = call_.packed + (point * panels_.vectors() + panel.start) * lanes_ * depth;
+        for (Index k = 0; k < depth; k += chunk) {
+          const Segment segment{(panel.group - first.group) * depth + k, std::min(chunk, depth - k)};
+          layer_.kernels.multiply({.source = sums + point_step_,
+                                   .source_offsets = offsets_.data(),
+                                   .sums = sums + (panel.start - first.start) * lanes_,
+                                   .sum_offsets = offsets_.data(),
+                                   .pixels = block_of(task).size(),
+                                   .panel = filter + k * panel.vectors * lanes_,
+                                   .vectors = panel.vectors,
+                                   .segments = {&segment, 1},
+                                   .accumulate = k > 0,
+                                   .streams = streams_,
+                                   .lookahead = &lookahead});
+        }
+      }
+    }
+  }
+
+  void compute(Index task, std::byte* scratch) const {
+    float* const points = points_.in(scratch);
+    float* const staged = pixels_.in(scratch);
+    const Index slab = task % slabs_.size();
+    tiling_.for_each_area(block_of(task), Side::sources, [&](const Area& area) {
+      to_points(area, layer_.sources_of(slabs_.groups(slab)), points + point_step_, staged);
+    });
+    multiply(task, points);
+    tiling_.for_each_area(block_of(task), Side::targets, [&](const Area& area) {
+      for_each_run(slabs_.panels(slab), [&](Span channels, Index offset) {
+        from_points(area, channels, points + offset, staged);
+      });
+    });
+  }
+
+  const Layer& layer_;
+  const Panels& panels_;
+  const Tiling& tiling_;
+  const Call& call_;
+  WinogradKernels transforms_;
+  Index lanes_;
+  Index tiles_;
+  bool streams_;  // Whether the filter is too large to stay in the cache.
+  Index block_;   // Tiles in a block.
+  Slabs slabs_;
+  Index pitch_;  // From a tile to the next, within a point.
+  Index point_step_;
+  std::vector<Index> offsets_;
+
+  ScratchMap scratch_;
+  Slot<float> points_;
+  Slot<float> pixels_;
+};
+
+class Winograd final : public Algorithm {
+ public:
+  Winograd(const Layer& layer, Index tile_size)
+      : layer_(layer), panels_(layer.groups, layer.width, layer.kernels), tiling_(layer, tile_size) {}
+
+  [[nodiscard]] double cycles() const override {
+    const Index vectors = ceil_div(layer_.groups * layer_.depth, layer_.kernels.lanes) + panels_.vectors();
+    const double per_point = static_cast<double>(layer_.depth + 6) * panels_.cycles() +
+                             static_cast<double>(vectors) * kTransformCycles;
+    return static_cast<double>(layer_.batch * tiling_.per_image() * tiling_.points()) * per_point +
+           static_cast<double>(packed_floats()) * kCyclesPerFarFloat * 0.75;
+  }
+  [[nodiscard]] Index packed_floats() const override { return tiling_.points() * point_floats(); }
+  [[nodiscard]] bool finishes_whole_vectors() const override { return layer_.groups_start_on_vectors(); }
+  [[nodiscard]] std::string describe() const override {
+    return concat("winograd F(", tiling_.size, "x", tiling_.size, ", 3x3), ", tiling_.per_image(),
+                  " tiles per image");
+  }
+
+  // As [point][panel][depth][channel].
+  void pack(const Filter& filter, float* packed, const Team& team) const override {
+    const Index lanes = layer_.kernels.lanes;
+    const auto transform = winograd_kernels(layer_.kernels.isa, tiling_.size).filter_to_points;
+    const bool flipped = layer_.direction == Direction::backward;
+    filter.for_each_piece(panels_, team, [&](const Panel& panel, Range depth, const float* taps) {
+      const Index vectors = depth.size() * panel.vectors;
+      transform(taps + (flipped ? 8 * vectors * lanes : 0), (flipped ? -vectors : vectors) * lanes,
+                packed + (panel.start * layer_.depth + depth.begin * panel.vectors) * lanes, point_floats(),
+                vectors);
+    });
+  }
+
+  void run(const Call& call) const override { Run(layer_, panels_, tiling_, call)(); }
+
+ private:
+  [[nodiscard]] Index point_floats() const { return panels_.vectors() * layer_.kernels.lanes * layer_.depth; }
+
+  const Layer& layer_;
+  Panels panels_;
+  Tiling tiling_;
+};
+
+}  // namespace
+
+std::unique_ptr<Algorithm> make_winograd(const Layer& layer, Index tile_size) {
+  const auto applies = [](const Axis& axis) {
+    return axis.forward.taps == 3 && axis.forward.stride == 1 && !axis.phases.empty();
+  };
+  return applies(layer.rows) && applies(layer.columns) ? std::make_unique<Winograd>(layer, tile_size)
+                                                       : nullptr;
+}
+
+}  // namespace retrograd::cpu::conv
