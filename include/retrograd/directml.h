@@ -13,6 +13,7 @@
 #include <memory>
 #include <span>
 
+#include "retrograd/device.h"
 #include "retrograd/directml_types.h"
 #include "retrograd/error.h"
 #include "retrograd/executor.h"
@@ -37,12 +38,25 @@ class BasicBinding {
       Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): a binding is no range.
       : BasicBinding(std::data(range), std::size(range) * sizeof(*std::data(range))) {}
 
+  /// The whole of a GPU's buffer.
+  BasicBinding(const DeviceBuffer& buffer)
+      : data_(buffer.address()), size_in_bytes_(buffer.size_in_bytes()), is_on_device_(true) {}
+
+  /// The same binding, of a GPU's memory: a CUDA pointer, or an address inside a DeviceBuffer.
+  [[nodiscard]] BasicBinding on_device() const {
+    BasicBinding binding = *this;
+    binding.is_on_device_ = true;
+    return binding;
+  }
+
+  [[nodiscard]] bool is_on_device() const { return is_on_device_; }
   [[nodiscard]] Void* address() const { return data_; }
   [[nodiscard]] std::uint64_t size_in_bytes() const { return size_in_bytes_; }
 
  private:
   Void* data_;
   std::uint64_t size_in_bytes_;
+  bool is_on_device_ = false;
 };
 
 using InputBinding = BasicBinding<const void>;
@@ -57,6 +71,8 @@ struct CompileOptions {
 struct ExecuteOptions {
   /// Null is the default executor.
   Executor* executor = nullptr;
+  /// The GPU whose memory all the bindings are of. Null is the CPU.
+  const Device* device = nullptr;
 };
 
 /// Holds its own copy of what the descriptor said. It is immutable, cheap to copy, and may be executed from

@@ -33,7 +33,8 @@ Kernel translate(const DML_ACTIVATION_RELU_GRAD_OPERATOR_DESC& desc, const Compi
   signature.check_same_sizes(signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor),
                              x);
   return [](const Bound& bound, const ExecuteOptions& execution) {
-    relu_grad(bound.input(1), bound.input(0), bound.output(0), {.executor = execution.executor});
+    relu_grad(bound.input(1), bound.input(0), bound.output(0),
+              {.executor = execution.executor, .device = execution.device});
   };
 }
 
@@ -68,7 +69,7 @@ Kernel translate(const DML_BATCH_NORMALIZATION_GRAD_OPERATOR_DESC& desc, const C
   return [epsilon](const Bound& bound, const ExecuteOptions& execution) {
     batch_norm_grad(bound.input(1), bound.input(0), {bound.input(2), bound.input(3), bound.input(4)},
                     {bound.output(0), bound.output(1), bound.output(2)},
-                    {.epsilon = epsilon, .executor = execution.executor});
+                    {.epsilon = epsilon, .executor = execution.executor, .device = execution.device});
   };
 }
 
@@ -107,9 +108,12 @@ Kernel translate_resample(const Desc& desc, int least_rank, ResampleRounding rou
 
   return [options = std::move(options)](const Bound& bound, const ExecuteOptions& execution) {
     // Copying the options allocates, so only a call that changes them pays for it.
-    if (execution.executor == nullptr) return resample_grad(bound.input(0), bound.output(0), options);
+    if (execution.executor == nullptr && execution.device == nullptr) {
+      return resample_grad(bound.input(0), bound.output(0), options);
+    }
     ResampleOptions changed = options;
     changed.executor = execution.executor;
+    changed.device = execution.device;
     resample_grad(bound.input(0), bound.output(0), changed);
   };
 }

@@ -75,7 +75,8 @@ class Bound {
  private:
   template <class Void>
   static BasicView<Void> view(const Tensor& tensor, const BasicBinding<Void>& binding) {
-    return {binding.address(), tensor.dtype, tensor.shape, tensor.strides};
+    const BasicView<Void> view(binding.address(), tensor.dtype, tensor.shape, tensor.strides);
+    return binding.is_on_device() ? view.on_device() : view;
   }
 
   const Signature* signature_;
