@@ -23,6 +23,7 @@ class Argument {
   Argument(const char* operation, const char* name, nb::handle value)
       : operation_(operation), name_(name), value_(value) {}
 
+  [[nodiscard]] const char* operation() const { return operation_; }
   [[nodiscard]] nb::handle value() const { return value_; }
   [[nodiscard]] bool is_none() const { return value_.is_none(); }
   /// The same name for another value.

@@ -70,17 +70,6 @@ DType dlpack_dtype(const Argument& argument, nb::dlpack::dtype dtype) {
   refuse_type(argument);
 }
 
-View dlpack_view(const Argument& argument, const nb::dlpack::dltensor& tensor) {
-  if (tensor.device.device_type != nb::device::cpu::value) {
-    const nb::str device(nb::getattr(argument.value(), "device", nb::str("another device")));
-    argument.fail(PyExc_ValueError, std::string("is on ") + device.c_str() + ", but must be on the CPU");
-  }
-  const Shape shape = checked_shape(argument, tensor.shape, tensor.ndim);
-  return {
-      static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dlpack_dtype(argument, tensor.dtype), shape,
-      tensor.strides != nullptr ? Strides(std::span(tensor.strides, tensor.ndim)) : packed_strides(shape)};
-}
-
 std::int64_t byte_count(const Shape& shape, DType dtype) {
   return std::accumulate(shape.begin(), shape.end(), element_size(dtype), std::multiplies<>());
 }
@@ -106,7 +95,8 @@ nb::object allocate_numpy(const Shape& shape, Strides strides, DType dtype) {
 
 }  // namespace
 
-Array::Array(const Argument& argument, bool writable) : object_(nb::borrow(argument.value())) {
+Array::Array(const Argument& argument, bool writable, bool allows_cuda)
+    : object_(nb::borrow(argument.value())), allows_cuda_(allows_cuda) {
   if (PyObject_TypeCheck(object_.ptr(), reinterpret_cast<PyTypeObject*>(numpy_array_type().ptr())) != 0) {
     import_numpy(argument, writable);
   } else if (pytorch::is_tensor(object_)) {
@@ -154,7 +144,7 @@ void Array::import_tensor(const Argument& argument, bool writable) {
                   "must be a dense tensor in memory: " + reason.substr(0, reason.find('\n')));
   }
   if (is_described) {
-    view_ = dlpack_view(argument, description);
+    import_description(argument, description);
   } else {
     import_dlpack(argument, object_.attr("detach")(), writable);
   }
@@ -168,26 +158,44 @@ void Array::import_dlpack(const Argument& argument, nb::handle exporter, bool wr
   if (nb::ndarray<> target; writable && !nb::try_cast(exporter, target, false)) {
     argument.fail(PyExc_ValueError, "is read-only");
   }
-  view_ = dlpack_view(argument, {.data = const_cast<void*>(exported_.data()),
-                                 .device = {exported_.device_type(), exported_.device_id()},
-                                 .ndim = static_cast<std::int32_t>(exported_.ndim()),
-                                 .dtype = exported_.dtype(),
-                                 .shape = const_cast<std::int64_t*>(exported_.shape_ptr()),
-                                 .strides = const_cast<std::int64_t*>(exported_.stride_ptr())});
+  import_description(argument, {.data = const_cast<void*>(exported_.data()),
+                                .device = {exported_.device_type(), exported_.device_id()},
+                                .ndim = static_cast<std::int32_t>(exported_.ndim()),
+                                .dtype = exported_.dtype(),
+                                .shape = const_cast<std::int64_t*>(exported_.shape_ptr()),
+                                .strides = const_cast<std::int64_t*>(exported_.stride_ptr())});
 }
 
-std::optional<Array> Array::optional_input(const Argument& argument) {
-  return argument.is_none() ? std::nullopt : std::optional(input(argument));
+void Array::import_description(const Argument& argument, const nb::dlpack::dltensor& tensor) {
+  const bool is_cuda = allows_cuda_ && tensor.device.device_type == nb::device::cuda::value;
+  if (!is_cuda && tensor.device.device_type != nb::device::cpu::value) {
+    const nb::str device(nb::getattr(argument.value(), "device", nb::str("another device")));
+    argument.fail(PyExc_ValueError, std::string("is on ") + device.c_str() + ", but must be on the CPU" +
+                                        (allows_cuda_ ? " or a CUDA device" : ""));
+  }
+  const Shape shape = checked_shape(argument, tensor.shape, tensor.ndim);
+  view_ = {
+      static_cast<std::byte*>(tensor.data) + tensor.byte_offset, dlpack_dtype(argument, tensor.dtype), shape,
+      tensor.strides != nullptr ? Strides(std::span(tensor.strides, tensor.ndim)) : packed_strides(shape)};
+  if (is_cuda) view_ = view_.on_device();
+  cuda_ordinal_ = tensor.device.device_id;
+}
+
+std::optional<Array> Array::optional_operand(const Argument& argument) {
+  return argument.is_none() ? std::nullopt : std::optional(operand(argument));
 }
 
 Array Array::output(const Argument& out, const Shape& shape, DType dtype) const {
   if (!out.is_none()) {
-    Array given(out, true);
+    Array given(out, true, allows_cuda_);
     if (given.shape() != shape) {
       out.fail(PyExc_ValueError,
                "is " + to_string(given.shape()) + ", but the result is " + to_string(shape));
     }
     return given;
+  }
+  if (view_.is_on_device() && !is_tensor_) {
+    out.fail(PyExc_ValueError, "must be given, since dy is on a GPU and is not a torch tensor");
   }
   const Strides strides = strides_like(view_, shape);
   nb::object object;
@@ -204,7 +212,7 @@ Array Array::output(const Argument& out, const Shape& shape, DType dtype) const 
     out.fail(PyExc_MemoryError, "would be " + to_string(shape) + ", and there is no memory for its " +
                                     std::to_string(byte_count(shape, dtype)) + " bytes");
   }
-  Array fresh(out.with(object), true);
+  Array fresh(out.with(object), true, allows_cuda_);
   fresh.is_new_ = true;
   return fresh;
 }
@@ -215,5 +223,12 @@ nb::object Array::result() const {
 }
 
 Executor* Array::executor() const { return is_tensor_ ? pytorch::executor() : nullptr; }
+
+// An exporter that is told of no stream makes the default one wait for the array.
+std::optional<Device> Array::device() const {
+  if (!view_.is_on_device()) return std::nullopt;
+  return Device::from_cuda_stream(cuda_ordinal_,
+                                  is_tensor_ ? pytorch::current_stream(cuda_ordinal_) : nullptr);
+}
 
 }  // namespace retrograd::python

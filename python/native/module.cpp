@@ -8,6 +8,7 @@
 
 #include "arguments.h"
 #include "array.h"
+#include "placement.h"
 #include "pytorch.h"
 #include "raw_ops.h"
 #include "retrograd/retrograd.h"
@@ -19,28 +20,27 @@ using Object = nb::handle;
 
 constexpr const char* kConv = "conv_input_grad";
 
-template <class Call>
-auto without_gil(const Call& call) {
-  const nb::gil_scoped_release release;
-  return call();
-}
-
 // What a plan and a one-shot call share.
 struct ConvSetup {
   ConvSetup(Object weight_value, Object shape, Object stride, Object padding, Object dilation, Object groups,
             Object scale, Object algorithm)
-      : weight(Array::input({kConv, "weight", weight_value})),
-        dy_scale(Array::optional_input({kConv, "dy_scale", scale})),
+      : weight(Array::operand({kConv, "weight", weight_value})),
+        dy_scale(Array::optional_operand({kConv, "dy_scale", scale})),
         input_shape(Argument(kConv, "input_shape", shape).shape()),
         options{.stride = Argument(kConv, "stride", stride).height_width(),
                 .padding = Argument(kConv, "padding", padding).padding(),
                 .dilation = Argument(kConv, "dilation", dilation).height_width(),
                 .groups = Argument(kConv, "groups", groups).integer(),
-                .dy_scale = view_of(dy_scale),
                 .algorithm = Argument(kConv, "algorithm", algorithm)
                                  .choice<ConvAlgorithm>({{"auto", ConvAlgorithm::automatic},
                                                          {"direct", ConvAlgorithm::direct},
                                                          {"winograd", ConvAlgorithm::winograd}})} {}
+
+  [[nodiscard]] ConvOptions options_for(const Copies& placed) const {
+    ConvOptions complete = options;
+    complete.dy_scale = placed(dy_scale);
+    return complete;
+  }
 
   Array weight;
   std::optional<Array> dy_scale;
@@ -48,69 +48,91 @@ struct ConvSetup {
   ConvOptions options;
 };
 
+// `setup` is null for a plan, which has its filter already.
 template <class Run>
-nb::object run_conv(const Shape& input_shape, Object dy_value, Object add_value, Object gate_value,
-                    Object out, const Run& run) {
-  const Array dy = Array::input({kConv, "dy", dy_value});
-  const auto add = Array::optional_input({kConv, "add", add_value});
-  const auto gate = Array::optional_input({kConv, "gate", gate_value});
+nb::object run_conv(const ConvSetup* setup, const Shape& input_shape, Object dy_value, Object add_value,
+                    Object gate_value, Object out, Object device, const Run& run) {
+  const Array dy = Array::operand({kConv, "dy", dy_value});
+  const auto add = Array::optional_operand({kConv, "add", add_value});
+  const auto gate = Array::optional_operand({kConv, "gate", gate_value});
+  const Placement place({kConv, "device", device}, dy);
   const Array dx = dy.output({kConv, "out", out}, input_shape);
-  const ConvRunOptions options{.add = view_of(add), .gate = view_of(gate), .executor = dy.executor()};
-  without_gil([&] { run(dy.view(), dx.view(), options); });
+  const auto weight = setup != nullptr ? std::optional<ConstView>(setup->weight.view()) : std::nullopt;
+  const auto scale = setup != nullptr ? view_of(setup->dy_scale) : std::nullopt;
+  ConvRunOptions options{.executor = dy.executor(), .device = place.device()};
+  place.run({dy.view(), view_of(add), view_of(gate), weight, scale}, {dx.view()}, [&](const Copies& placed) {
+    options.add = placed(add);
+    options.gate = placed(gate);
+    run(placed, placed(dy.view()), placed(dx.view()), options);
+  });
   return dx.result();
 }
 
 nb::object conv_once(Object dy, Object weight, Object input_shape, Object stride, Object padding,
                      Object dilation, Object groups, Object dy_scale, Object algorithm, Object add,
-                     Object gate, Object out) {
+                     Object gate, Object out, Object device) {
   const ConvSetup setup(weight, input_shape, stride, padding, dilation, groups, dy_scale, algorithm);
-  return run_conv(setup.input_shape, dy, add, gate, out,
-                  [&](const ConstView& incoming, const View& dx, const ConvRunOptions& options) {
-                    conv_input_grad(incoming, setup.weight.view(), dx, setup.options, options);
-                  });
+  return run_conv(
+      &setup, setup.input_shape, dy, add, gate, out, device,
+      [&](const Copies& placed, const ConstView& incoming, const View& dx, const ConvRunOptions& options) {
+        conv_input_grad(incoming, placed(setup.weight.view()), dx, setup.options_for(placed), options);
+      });
 }
 
 ConvInputGrad plan_conv(Object weight, Object input_shape, Object stride, Object padding, Object dilation,
-                        Object groups, Object dy_scale, Object algorithm) {
+                        Object groups, Object dy_scale, Object algorithm, Object device) {
   const ConvSetup setup(weight, input_shape, stride, padding, dilation, groups, dy_scale, algorithm);
-  return without_gil([&] {
-    return ConvInputGrad(setup.weight.view(), setup.input_shape, setup.options, setup.weight.executor());
+  const Placement place({kConv, "device", device}, setup.weight);
+  std::optional<ConvInputGrad> plan;
+  place.run({setup.weight.view(), view_of(setup.dy_scale)}, {}, [&](const Copies& placed) {
+    const View filter = placed(setup.weight.view());
+    if (place.device() != nullptr) {
+      plan.emplace(filter, setup.input_shape, setup.options_for(placed), *place.device());
+    } else {
+      plan.emplace(filter, setup.input_shape, setup.options_for(placed), setup.weight.executor());
+    }
   });
+  return *plan;
 }
 
-nb::object run_plan(const ConvInputGrad& plan, Object dy, Object add, Object gate, Object out) {
-  return run_conv(plan.input_shape(), dy, add, gate, out,
-                  [&](const ConstView& incoming, const View& dx, const ConvRunOptions& options) {
-                    plan.run(incoming, dx, options);
-                  });
+nb::object run_plan(const ConvInputGrad& plan, Object dy, Object add, Object gate, Object out,
+                    Object device) {
+  return run_conv(nullptr, plan.input_shape(), dy, add, gate, out, device,
+                  [&](const Copies& /*placed*/, const ConstView& incoming, const View& dx,
+                      const ConvRunOptions& options) { plan.run(incoming, dx, options); });
 }
 
-nb::object relu(Object dy_value, Object x_value, Object nan, Object out) {
+nb::object relu(Object dy_value, Object x_value, Object nan, Object out, Object device) {
   constexpr const char* kName = "relu_grad";
-  const Array dy = Array::input({kName, "dy", dy_value});
-  const Array x = Array::input({kName, "x", x_value});
+  const Array dy = Array::operand({kName, "dy", dy_value});
+  const Array x = Array::operand({kName, "x", x_value});
+  const Placement place({kName, "device", device}, dy);
   const ReluOptions options{
       .nan = Argument(kName, "nan", nan).choice<ReluNan>({{"zero", ReluNan::zero}, {"pass", ReluNan::pass}}),
-      .executor = dy.executor()};
+      .executor = dy.executor(),
+      .device = place.device()};
   const Array dx = dy.output({kName, "out", out}, dy.shape());
-  without_gil([&] { relu_grad(dy.view(), x.view(), dx.view(), options); });
+  place.run({dy.view(), x.view()}, {dx.view()}, [&](const Copies& placed) {
+    relu_grad(placed(dy.view()), placed(x.view()), placed(dx.view()), options);
+  });
   return dx.result();
 }
 
-// Each of the last three is False to skip that output, None to allocate it, or the array to write.
+// Each of the three outputs is False to skip that output, None to allocate it, or the array to write.
 nb::tuple batch_norm(Object dy_value, Object x_value, Object mean_value, Object variance_value,
                      Object scale_value, Object epsilon, Object gate_value, Object dx_out, Object dscale_out,
-                     Object dbias_out) {
+                     Object dbias_out, Object device) {
   constexpr const char* kName = "batch_norm_grad";
-  const Array dy = Array::input({kName, "dy", dy_value});
-  const Array x = Array::input({kName, "x", x_value});
-  const Array mean = Array::input({kName, "mean", mean_value});
-  const Array variance = Array::input({kName, "variance", variance_value});
-  const Array scale = Array::input({kName, "scale", scale_value});
-  const auto gate = Array::optional_input({kName, "dy_gate", gate_value});
-  const BatchNormOptions options{.epsilon = Argument(kName, "epsilon", epsilon).real(),
-                                 .dy_gate = view_of(gate),
-                                 .executor = dy.executor()};
+  const Array dy = Array::operand({kName, "dy", dy_value});
+  const Array x = Array::operand({kName, "x", x_value});
+  const Array mean = Array::operand({kName, "mean", mean_value});
+  const Array variance = Array::operand({kName, "variance", variance_value});
+  const Array scale = Array::operand({kName, "scale", scale_value});
+  const auto gate = Array::optional_operand({kName, "dy_gate", gate_value});
+  const Placement place({kName, "device", device}, dy);
+  BatchNormOptions options{.epsilon = Argument(kName, "epsilon", epsilon).real(),
+                           .executor = dy.executor(),
+                           .device = place.device()};
 
   const auto output = [&](const char* name, Object out, const Array& model) -> std::optional<Array> {
     if (out.ptr() == Py_False) return std::nullopt;
@@ -119,28 +141,30 @@ nb::tuple batch_norm(Object dy_value, Object x_value, Object mean_value, Object 
   const auto dx = output("dx (out)", dx_out, dy);
   const auto dscale = output("dscale (out)", dscale_out, mean);
   const auto dbias = output("dbias (out)", dbias_out, mean);
-  const auto target = [](const std::optional<Array>& array) {
-    return array ? std::optional(array->view()) : std::nullopt;
-  };
-  without_gil([&] {
-    batch_norm_grad(dy.view(), x.view(), {mean.view(), variance.view(), scale.view()},
-                    {target(dx), target(dscale), target(dbias)}, options);
-  });
+  place.run({dy.view(), x.view(), mean.view(), variance.view(), scale.view(), view_of(gate)},
+            {view_of(dx), view_of(dscale), view_of(dbias)}, [&](const Copies& placed) {
+              options.dy_gate = placed(gate);
+              batch_norm_grad(placed(dy.view()), placed(x.view()),
+                              {placed(mean.view()), placed(variance.view()), placed(scale.view())},
+                              {placed(dx), placed(dscale), placed(dbias)}, options);
+            });
   const auto result = [](const std::optional<Array>& array) { return array ? array->result() : nb::none(); };
   return nb::make_tuple(result(dx), result(dscale), result(dbias));
 }
 
 nb::object resample(Object dy_value, Object input_shape, Object mode, Object coordinates, Object rounding,
-                    Object scales, Object input_offsets, Object output_offsets, Object out) {
+                    Object scales, Object input_offsets, Object output_offsets, Object out, Object device) {
   constexpr const char* kName = "resample_grad";
-  const Array dy = Array::input({kName, "dy", dy_value});
+  const Array dy = Array::operand({kName, "dy", dy_value});
+  const Placement place({kName, "device", device}, dy);
   ResampleOptions options{.mode = Argument(kName, "mode", mode)
                                       .choice<ResampleMode>({{"nearest", ResampleMode::nearest},
                                                              {"linear", ResampleMode::linear}}),
                           .scales = Argument(kName, "scales", scales).reals(),
                           .input_offsets = Argument(kName, "input_offsets", input_offsets).reals(),
                           .output_offsets = Argument(kName, "output_offsets", output_offsets).reals(),
-                          .executor = dy.executor()};
+                          .executor = dy.executor(),
+                          .device = place.device()};
   if (!coordinates.is_none()) {
     options.coordinates =
         Argument(kName, "coordinates", coordinates)
@@ -156,7 +180,8 @@ nb::object resample(Object dy_value, Object input_shape, Object mode, Object coo
                                                       {"half_up", ResampleRounding::half_up}});
   }
   const Array dx = dy.output({kName, "out", out}, Argument(kName, "input_shape", input_shape).shape());
-  without_gil([&] { resample_grad(dy.view(), dx.view(), options); });
+  place.run({dy.view()}, {dx.view()},
+            [&](const Copies& placed) { resample_grad(placed(dy.view()), placed(dx.view()), options); });
   return dx.result();
 }
 
@@ -166,6 +191,12 @@ void set_threads(Object value) {
   if (!std::in_range<int>(count)) argument.refuse(PyExc_ValueError, "from 1 to 1024");
   set_num_threads(static_cast<int>(count));
   pytorch::limit_threads(static_cast<int>(count));
+}
+
+nb::dict device_models() {
+  nb::dict models;
+  for (const DeviceInfo& info : list_devices()) models[info.name.c_str()] = info.model.c_str();
+  return models;
 }
 
 // nanobind refuses None unless each argument is marked as taking it.
@@ -201,6 +232,7 @@ void define_module(nb::module_& module) {
   define(module, "set_num_threads", set_threads);
   module.def("get_num_threads", get_num_threads);
   module.def("instruction_set", instruction_set);
+  module.def("devices", device_models);
   module.def("version", version);
   define_raw_ops(module);
 }

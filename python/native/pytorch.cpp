@@ -122,6 +122,11 @@ nb::object allocate(nb::handle model, const Shape& shape, const Strides& strides
 
 void mark_changed(nb::handle tensor) { loaded().increment_version(tensor); }
 
+void* current_stream(int ordinal) {
+  const nb::object stream = loaded().module.attr("cuda").attr("current_stream")(ordinal);
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream.attr("cuda_stream")));
+}
+
 Executor* executor() {
   static TorchExecutor threads;
   return threads.is_usable() ? &threads : nullptr;

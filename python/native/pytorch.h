@@ -26,6 +26,9 @@ nb::object allocate(nb::handle model, const Shape& shape, const Strides& strides
 /// Tells autograd that a tensor was written to, so that a graph that saved it fails rather than misleads.
 void mark_changed(nb::handle tensor);
 
+/// The cudaStream_t on which this thread's PyTorch operators run on that GPU.
+void* current_stream(int ordinal);
+
 /// PyTorch's own threads, or null if it does not lend them.
 Executor* executor();
 

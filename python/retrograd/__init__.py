@@ -3,7 +3,8 @@
 Arrays are NumPy arrays, torch tensors or other DLPack objects of float32, float16, bfloat16 or float64. Their
 axes are in logical order (N, C, H, W) and may have any strides; nothing is copied on the way in. Unless `out`
 is given, a result has `dy`'s layout, and is a torch tensor for a torch `dy` and otherwise a NumPy array.
-A bad argument raises ValueError or TypeError before anything is written.
+A bad argument raises ValueError or TypeError before anything is written. A call on CUDA tensors runs on their
+GPU, on PyTorch's current stream.
 
 To run an unchanged PyTorch model on these kernels, see `retrograd.torch`.
 """

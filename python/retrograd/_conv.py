@@ -20,6 +20,7 @@ def conv_input_grad(
     gate: Array | None = None,
     algorithm: Algorithm = "auto",
     out: Array | None = None,
+    device: str | None = None,
 ) -> Result:
     """Return the gradient of a 2-D convolution with respect to its input.
 
@@ -39,9 +40,22 @@ def conv_input_grad(
         algorithm: "direct" is exact on small integers and keeps true zeros. "winograd" needs a 3x3 filter
             and stride 1, and errs by up to 1e-5 of the largest output. "auto" picks the cheaper.
         out: Where to write dx.
+        device: A name like "opencl": copy host arrays to that device, run there, and copy the result back.
     """
     return _native.conv_input_grad(
-        dy, weight, input_shape, stride, padding, dilation, groups, dy_scale, algorithm, add, gate, out
+        dy,
+        weight,
+        input_shape,
+        stride,
+        padding,
+        dilation,
+        groups,
+        dy_scale,
+        algorithm,
+        add,
+        gate,
+        out,
+        device,
     )
 
 
@@ -52,7 +66,7 @@ class ConvInputGrad:
     at once.
     """
 
-    __slots__ = ("__weakref__", "_plan")
+    __slots__ = ("__weakref__", "_device", "_plan")
 
     def __init__(
         self,
@@ -65,16 +79,18 @@ class ConvInputGrad:
         *,
         dy_scale: Array | None = None,
         algorithm: Algorithm = "auto",
+        device: str | None = None,
     ) -> None:
+        self._device = device
         self._plan = _native.plan_conv(
-            weight, input_shape, stride, padding, dilation, groups, dy_scale, algorithm
+            weight, input_shape, stride, padding, dilation, groups, dy_scale, algorithm, device
         )
 
     def __call__(
         self, dy: Array, *, add: Array | None = None, gate: Array | None = None, out: Array | None = None
     ) -> Result:
         """Return dx for `dy`, which may have any layout."""
-        return _native.run_plan(self._plan, dy, add, gate, out)
+        return _native.run_plan(self._plan, dy, add, gate, out, self._device)
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ def run(args: argparse.Namespace) -> None:
         "version": retrograd.__version__,
         "instruction set": _native.instruction_set(),
         "threads": retrograd.get_num_threads(),
+        "devices": ", ".join(f"{name} ({model})" for name, model in _native.devices().items()) or "none",
     }
     for name, value in facts.items():
         print(f"{name + ':':<17}{value}")

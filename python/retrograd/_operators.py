@@ -11,7 +11,12 @@ BATCH_NORM_OUTPUTS: tuple[_BatchNormOutput, ...] = ("dx", "dscale", "dbias")
 
 
 def relu_grad(
-    dy: Array, x: Array, *, nan: Literal["zero", "pass"] = "zero", out: Array | None = None
+    dy: Array,
+    x: Array,
+    *,
+    nan: Literal["zero", "pass"] = "zero",
+    out: Array | None = None,
+    device: str | None = None,
 ) -> Result:
     """Return where(x > 0, dy, 0), for rank 1 to 8.
 
@@ -20,8 +25,9 @@ def relu_grad(
         x: The ReLU's input or output, with dy's shape.
         nan: The result where x is NaN: "zero" as in DirectML, or dy ("pass") as in PyTorch.
         out: Where to write dx. It may be dy or x.
+        device: A name like "opencl": copy host arrays to that device, run there, and copy the result back.
     """
-    return _native.relu_grad(dy, x, nan, out)
+    return _native.relu_grad(dy, x, nan, out, device)
 
 
 def batch_norm_grad(
@@ -35,6 +41,7 @@ def batch_norm_grad(
     dy_gate: Array | None = None,
     outputs: Collection[_BatchNormOutput] = BATCH_NORM_OUTPUTS,
     out: Sequence[Array | None] | None = None,
+    device: str | None = None,
 ) -> tuple[Result, Result, Result]:
     """Return (dx, dscale, dbias) of a frozen batch normalization, with None for what was not asked.
 
@@ -52,10 +59,15 @@ def batch_norm_grad(
         dy_gate: The output of the ReLU after the normalization: dy counts as 0 unless this is above 0.
         outputs: Which of "dx", "dscale" and "dbias" to compute.
         out: Where to write (dx, dscale, dbias); a None allocates that one. dx may be dy, x or dy_gate.
+        device: A name like "opencl": copy host arrays to that device, run there, and copy the result back.
     """
     if outputs is BATCH_NORM_OUTPUTS and out is None:
-        return _native.batch_norm_grad(dy, x, mean, variance, scale, epsilon, dy_gate, None, None, None)
-    return _native.batch_norm_grad(dy, x, mean, variance, scale, epsilon, dy_gate, *_targets(outputs, out))
+        return _native.batch_norm_grad(
+            dy, x, mean, variance, scale, epsilon, dy_gate, None, None, None, device
+        )
+    return _native.batch_norm_grad(
+        dy, x, mean, variance, scale, epsilon, dy_gate, *_targets(outputs, out), device
+    )
 
 
 def _targets(outputs: object, out: object) -> list[object]:
@@ -95,6 +107,7 @@ def resample_grad(
     input_offsets: Sequence[float] | None = None,
     output_offsets: Sequence[float] | None = None,
     out: Array | None = None,
+    device: str | None = None,
 ) -> Result:
     """Return the exact transpose of a nearest or linear resample, on any axes.
 
@@ -111,7 +124,8 @@ def resample_grad(
             position = (output - output_offset) / scale - input_offset.
         output_offsets: One per axis.
         out: Where to write dx.
+        device: A name like "opencl": copy host arrays to that device, run there, and copy the result back.
     """
     return _native.resample_grad(
-        dy, input_shape, mode, coordinates, rounding, scales, input_offsets, output_offsets, out
+        dy, input_shape, mode, coordinates, rounding, scales, input_offsets, output_offsets, out, device
     )

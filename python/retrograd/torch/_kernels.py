@@ -82,9 +82,9 @@ def _input_gradient(
     algorithm: Algorithm,
 ) -> Tensor:
     stride, padding, dilation = steps
-    if algorithm == "winograd" and not (weight.shape[2:] == (3, 3) and stride == [1, 1]):
+    if algorithm == "winograd" and not (weight.shape[2:] == (3, 3) and stride == [1, 1] and dy.is_cpu):
         algorithm = "direct"
-    dx = allocate(shape, dy.dtype, memory_format(weight) if layout == torch.contiguous_format else layout)
+    dx = allocate(shape, dy, memory_format(weight) if layout == torch.contiguous_format else layout)
     conv_input_grad(dy, weight, shape, stride, padding, dilation, groups, algorithm=algorithm, out=dx)
     return dx
 
@@ -120,7 +120,7 @@ def _batch_norm(
         torch.ones_like(mean) if scale is None else scale,
         epsilon,
         outputs=[name for name, is_wanted in zip(BATCH_NORM_OUTPUTS, wanted, strict=True) if is_wanted],
-        out=(allocate(x.shape, x.dtype, memory_format(x)) if wanted[0] else None, None, None),
+        out=(allocate(x.shape, x, memory_format(x)) if wanted[0] else None, None, None),
     )
 
 
@@ -168,7 +168,10 @@ def _resample(
     for axis, scale in enumerate(scales, start=2):
         if scale is not None and scale > 0 and factors[axis] not in shortcuts:
             factors[axis] = scale
+        elif scale is not None and scale > 0 and scale != factors[axis] and not dy.is_cpu:
+            # The shortcuts are those of the CPU kernels.
+            return None
     keeps_layout = dy.dim() == 4 or convention["mode"] == "linear"
-    dx = allocate(shape, dy.dtype, memory_format(dy) if keeps_layout else torch.contiguous_format)
+    dx = allocate(shape, dy, memory_format(dy) if keeps_layout else torch.contiguous_format)
     resample_grad(dy, shape, scales=factors if any(scales) else None, out=dx, **convention)
     return dx

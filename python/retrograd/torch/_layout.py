@@ -21,6 +21,6 @@ def memory_format(tensor: Tensor) -> torch.memory_format:
     return _CHANNELS_LAST[rank] if strides[1] < image <= strides[0] else torch.contiguous_format
 
 
-def allocate(shape: list[int] | torch.Size, dtype: torch.dtype, layout: torch.memory_format) -> Tensor:
-    """Return an uninitialized tensor on the CPU, whatever the default device is."""
-    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=layout)
+def allocate(shape: list[int] | torch.Size, like: Tensor, layout: torch.memory_format) -> Tensor:
+    """Return an uninitialized tensor with the type and device of `like`, whatever the default device is."""
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)

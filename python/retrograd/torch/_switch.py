@@ -1,10 +1,11 @@
-"""Puts our kernels into PyTorch's dispatcher, over the stock CPU kernels, and takes them out again."""
+"""Puts our kernels into PyTorch's dispatcher, over the stock kernels, and takes them out again."""
 
 import threading
 import warnings
 from collections import Counter
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from itertools import product
 from typing import Any, get_args
 
 import torch
@@ -17,10 +18,11 @@ _lock = threading.RLock()
 # Both None while disabled.
 _algorithm: Algorithm | None = None
 _library: Any = None
+_cuda = False
 _calls: Counter[tuple[str, str]] = Counter()
 
 
-def enable(*, algorithm: Algorithm = "auto") -> AbstractContextManager[object]:
+def enable(*, algorithm: Algorithm = "auto", cuda: bool = False) -> AbstractContextManager[object]:
     """Route the CPU gradients of convolution, ReLU, frozen batch norm and upsampling to retrograd.
 
     This takes effect at once, for every thread, and only the backward pass needs to run under it. What
@@ -30,19 +32,22 @@ def enable(*, algorithm: Algorithm = "auto") -> AbstractContextManager[object]:
     Args:
         algorithm: "direct" is exact on small integers and keeps true zeros. "winograd" applies to every 3x3
             layer with stride 1, and leaves the others direct. "auto" picks the cheaper.
+        cuda: Route the gradients of CUDA tensors too. Those kernels have not yet run on a card.
     """
     if algorithm not in get_args(Algorithm):
         raise ValueError(f"enable: algorithm is {algorithm!r}, but must be one of {get_args(Algorithm)}")
+    if cuda and not torch.backends.cuda.is_built():
+        raise ValueError("enable: cuda is True, but this PyTorch was built without CUDA")
     # Later, a bad RETROGRAD_* variable would look like a call that we don't serve.
     one = torch.ones(1, 1, 1, 1, dtype=torch.float32, device="cpu")
     conv_input_grad(one, one, one.shape)
 
     with _lock:
         restore = ExitStack()
-        restore.callback(_switch, _algorithm)
+        restore.callback(_switch, _algorithm, _cuda)
         if not is_enabled():
             _calls.clear()
-        _switch(algorithm)
+        _switch(algorithm, cuda)
     return restore
 
 
@@ -64,26 +69,27 @@ def stats() -> dict[str, dict[str, int]]:
     return {name: {side: _calls[name, side] for side in ("ours", "stock")} for name in kernels("auto")}
 
 
-def _switch(algorithm: Algorithm | None) -> None:
-    global _algorithm, _library
+def _switch(algorithm: Algorithm | None, cuda: bool = False) -> None:
+    global _algorithm, _cuda, _library
     with _lock:
-        if algorithm == _algorithm:
+        if (algorithm, cuda) == (_algorithm, _cuda):
             return
         if _library is not None:
             _library._destroy()
         _algorithm = _library = None
+        _cuda = cuda
         if algorithm is not None:
-            _library = _register(algorithm)
+            _library = _register(algorithm, ["CPU", "CUDA"] if cuda else ["CPU"])
             _algorithm = algorithm
 
 
-def _register(algorithm: Algorithm) -> Any:
+def _register(algorithm: Algorithm, devices: list[str]) -> Any:
     library: Any = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, ours in kernels(algorithm).items():
-            stock = torch.library.get_kernel(f"aten::{name}", "CPU")
-            library.impl(name, _with_fallback(name, ours, stock.call_boxed), "CPU", with_keyset=True)
+        for (name, ours), device in product(kernels(algorithm).items(), devices):
+            stock = torch.library.get_kernel(f"aten::{name}", device)
+            library.impl(name, _with_fallback(name, ours, stock.call_boxed), device, with_keyset=True)
     return library
 
 
