@@ -113,7 +113,8 @@ class _Step:
     def __init__(self, descriptor: _Handle, arguments: dict[int, _Memory]) -> None:
         self._memories = arguments
         self._primitive = _Handle("primitive", "primitive_create", descriptor)
-        bound = (_Argument * len(arguments))(*((role, each.handle) for role, each in arguments.items()))
+        entries = [_Argument(role, each.handle) for role, each in arguments.items()]
+        bound = (_Argument * len(entries))(*entries)
         self._execute = functools.partial(
             _function("primitive_execute"), self._primitive, _stream(), len(bound), bound
         )
@@ -146,7 +147,7 @@ class Convolution:
             return torch.empty(tensor.shape, memory_format=LAYOUTS[layout], device="meta").stride()
 
         if layer.groups > 1:
-            weight = weight.unflatten(0, (layer.groups, -1))
+            weight = torch.unflatten(weight, 0, (layer.groups, -1))
         padding = _dims([layer.pad_h, layer.pad_w])
         self._descriptor = _Handle(
             "primitive_desc",

@@ -1,7 +1,7 @@
 """What a suite yields: tables of times, and the figures that are held to a floor."""
 
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 OURS = "retrograd"
@@ -124,4 +124,5 @@ class SuiteResult:
         tables = [
             Table(**table | {"rows": [Row(**row) for row in table["rows"]]}) for table in data["tables"]
         ]
-        return cls(**data | {"tables": tables, "figures": [Figure(**figure) for figure in data["figures"]]})
+        figures = [Figure(**figure) for figure in data["figures"]]
+        return replace(cls(**data), tables=tables, figures=figures)

@@ -164,7 +164,7 @@ def frozen_model(name: str) -> nn.Module:
 def _in_layout(model: nn.Module, layout: str) -> nn.Module:
     if layout == CHANNELS_FIRST:
         return model
-    converted: nn.Module = copy.deepcopy(model).to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
+    converted: nn.Module = copy.deepcopy(model).to(memory_format=LAYOUTS[layout])
     return converted
 
 

@@ -61,7 +61,7 @@ def _race_fusion(layer: Layer, seconds: float) -> Row:
     def separate() -> None:
         # dx alone does not depend on x, so dy stands in for it.
         retrograd.batch_norm_grad(
-            dy, dy, mean, variance, scale, 0.0, outputs=("dx",), out=(scaled, None, None)
+            dy, dy, mean, variance, scale, 0.0, outputs=["dx"], out=(scaled, None, None)
         )
         plan(scaled, out=dx)
         dx.add_(add)
