@@ -1,6 +1,7 @@
 #include <cmath>
 #include <optional>
 
+#include "core/element.h"
 #include "reference/reference.h"
 #include "support/support.h"
 
@@ -177,6 +178,24 @@ TEST(BatchNorm, NanAndInfinityStayWithTheirParameters) {
       expect_all(equal, actual, expected);
     });
   });
+}
+
+TEST(BatchNorm, SmallMapsThatShareAVectorStayApart) {
+  Random random;
+  for (Index pixels = 3; pixels <= 50; ++pixels) {
+    const Shape shape{2, 19, pixels};
+    Layer layer = plain_layer({kFloat, shape}, {kFloat, shape}, {1, 19, 1});
+    for (Tensor* tensor : {&layer.dy, &layer.x, &layer.mean, &layer.scale}) tensor->fill_integers(random);
+    // The first and the last pixel of channel 7.
+    for (const Index at : {7 * pixels, 8 * pixels - 1}) store_element(layer.dy.view(), at, NAN);
+    const Outputs expected = layer.outputs();
+    reference::batch_norm_grad(layer.problem(expected), nullptr);
+    for_each_isa([&] {
+      const Outputs actual = expected.blank();
+      layer.run(actual);
+      expect_all(equal, actual, expected);
+    });
+  }
 }
 
 TEST(BatchNorm, KeepsSubnormalsAndTheSignOfZero) {

@@ -135,11 +135,11 @@ TEST(Resample, LinesAndSumsMayOutgrowTheBuffer) {
     Shape dx;
   };
   const std::vector<Sizes> cases{
-      {{1, 1, 70'000}, {1, 1, 33'000}},  // Several helpings of strips.
-      {{1, 3, 900}, {1, 3, 5000}},       // Strips that are limited by dx.
-      {{1, 700, 130}, {1, 700, 2}},      // Channels in pieces.
-      {{1, 5, 4000}, {1, 5, 1}},         // One position beyond L1.
-      {{1, 2, 9000}, {1, 2, 1}},         // Too long a sum for float32.
+      {{1, 1, 140'000}, {1, 1, 66'000}},  // Several helpings of strips.
+      {{1, 3, 900}, {1, 3, 9000}},        // Strips that are limited by dx.
+      {{1, 700, 130}, {1, 700, 2}},       // Channels in pieces.
+      {{1, 5, 4000}, {1, 5, 1}},          // One position beyond L1.
+      {{1, 2, 9000}, {1, 2, 1}},          // Too long a sum for float32.
   };
   Random random;
   for (const auto& [dy, dx] : cases) {
@@ -149,6 +149,19 @@ TEST(Resample, LinesAndSumsMayOutgrowTheBuffer) {
       expect_reference(test, random);
     }
   }
+}
+
+TEST(Resample, ManySmallPlanesStayApart) {
+  for_each_round(40, [](Random& random) {
+    const Index images = random.between(1, 3);
+    const Index channels = random.between(60, 130);
+    const Shape outputs{images, channels, random.between(1, 14), random.between(1, 18)};
+    const Shape inputs{images, channels, random.between(1, 9), random.between(1, 18)};
+    const DType dtype = any_fast_type(random);
+    Case test{{dtype, outputs}, {dtype, inputs}, any_options(random, outputs, inputs)};
+    fill_positive(test.dy, random);
+    expect_reference(test, random);
+  });
 }
 
 TEST(Resample, EveryPairOfSizesUpTo64KeepsTheSum) {

@@ -41,10 +41,8 @@ class Group {
     const Index pitch = pitch_of(plan);
     const auto floats = [&](Index array) { return reinterpret_cast<float*>(scratch) + array * pitch; };
     const auto bytes = [&](Index array) { return reinterpret_cast<std::byte*>(floats(array)); };
-    const auto sums = [&](Index array) {
-      return wants_sums(problem) ? reinterpret_cast<double*>(floats(array)) : nullptr;
-    };
-    std::fill(bytes(0), bytes(6), std::byte{0});
+    const auto sums = [&](Index array) { return reinterpret_cast<double*>(floats(array)); };
+    if (wants_sums(problem)) std::fill(bytes(0), bytes(6), std::byte{0});
     state_ = {.mean = floats(6),
               .reciprocal = floats(7),
               .factor = floats(8),
@@ -66,8 +64,10 @@ class Group {
     const Index tiles = plan_.members().count();
     for (Index i = tiles * part / plan_.parts(); i < tiles * (part + 1) / plan_.parts(); ++i) {
       const Tile tile = tiling.tile_at(plan_.members().locate(i, first_.origin));
-      differentiate({.dy = tiling.read(tile, kDy, staging_),
-                     .x = tiling.read(tile, kX, staging_),
+      const Rows dy = tiling.read(tile, kDy, staging_);
+      // dbias alone needs no x. Then dy stands in, for a sum that is never written.
+      differentiate({.dy = dy,
+                     .x = problem_.gradients.dscale ? tiling.read(tile, kX, staging_) : dy,
                      .gate = tiling.read(tile, kGate, staging_),
                      .dx = tiling.target(tile, kDx, staging_),
                      .extent = tile.extent});
@@ -153,7 +153,8 @@ void batch_norm_grad(const BatchNormProblem& problem, Executor* executor) {
   if (!problem.gradients.dx && !wants_sums(problem)) return;
   const BatchNormPlan plan(problem);
   const BatchNormKernels kernels =
-      batch_norm_kernels(active_isa(), problem.dy.dtype(), problem.parameters.mean.dtype());
+      batch_norm_kernels(active_isa(), problem.dy.dtype(), problem.parameters.mean.dtype(),
+                         {.gated = problem.dy_gate.has_value(), .summing = wants_sums(problem)});
   const Index groups = plan.groups().count();
   const Index parts = plan.parts();
   const bool split = parts > 1 && wants_sums(problem);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/targets.h"
+#include "cpu/tiles/prefetch.h"
 #define HWY_TARGET_INCLUDE "cpu/batch_norm/kernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
@@ -19,35 +20,42 @@ struct Sums {
   V bias;
 };
 
-// One row of a tile. The branches on absent operands always go one way, and hide behind the memory traffic.
-template <class T>
-class Row {
+// Walks down the rows of a tile.
+template <class T, bool Gated, bool Summing>
+class Cursor {
  public:
-  HWY_INLINE Row(const BatchNormTile& tile, Index row)
-      : dy_(tile.dy.row<T>(row)),
-        x_(tile.x.row<T>(row)),
-        gate_(tile.gate.row<T>(row)),
-        dx_(tile.dx.row<T>(row)) {}
+  HWY_INLINE explicit Cursor(const BatchNormTile& tile)
+      : tile_(tile),
+        lead_(prefetch_distance<T>(tile.extent.columns, (tile.dx.data ? tile.dx : tile.x).stride)) {}
 
   // One vector, or its first `count` lanes if that is given. dx may be any input, so it is written last.
   template <class... Count>
   HWY_INLINE void step(Index at, V mean, V factor, Sums& sums, Count... count) const {
-    V dy = load(dy_ + at, count...);
-    if (gate_ != nullptr) dy = hn::IfThenElseZero(hn::Gt(load(gate_ + at, count...), zero()), dy);
-    if (x_ != nullptr) {
-      V centred = hn::Sub(load(x_ + at, count...), mean);
+    V dy = load(reach(tile_.dy, at), count...);
+    if constexpr (Gated) dy = hn::IfThenElseZero(hn::Gt(load(reach(tile_.gate, at), count...), zero()), dy);
+    if constexpr (Summing) {
+      V centred = hn::Sub(load(reach(tile_.x, at), count...), mean);
+      // Past the end, 0 times an infinite mean would spoil the sum.
       ((centred = hn::IfThenElseZero(hn::FirstN(D(), count), centred)), ...);
-      sums.scale = hn::MulAdd(dy, centred, sums.scale);
+      sums = {hn::MulAdd(dy, centred, sums.scale), hn::Add(dy, sums.bias)};
+      if (tile_.dx.data == nullptr) return;
     }
-    sums.bias = hn::Add(sums.bias, dy);
-    if (dx_ != nullptr) store(hn::Mul(dy, factor), dx_ + at, count...);
+    store(hn::Mul(dy, factor), reach(tile_.dx, at), count...);
   }
 
+  HWY_INLINE void next_row() { ++row_; }
+
  private:
-  const T* dy_;
-  const T* x_;
-  const T* gate_;
-  T* dx_;
+  [[nodiscard]] HWY_INLINE T* reach(const Rows& rows, Index at) const {
+    T* const address = rows.row<T>(row_) + at;
+    prefetch(address, lead_);
+    return address;
+  }
+
+  // A copy, which the stores to dx cannot alias.
+  BatchNormTile tile_;
+  Index lead_;
+  Index row_ = 0;
 };
 
 // Adds up the even lanes into `even` and the odd ones into `odd`.
@@ -62,37 +70,70 @@ HWY_INLINE void add_pairs(Tag tag, hn::Vec<Tag> pairs, double& even, double& odd
   }
 }
 
-template <class T>
-void by_row(const BatchNormTile& shared_tile, const BatchNormState& shared_state, Index step) {
-  // Copies, which the stores to dx cannot alias.
-  const BatchNormTile tile = shared_tile;
+// One reduction serves both sums, which matters on a small map.
+HWY_INLINE void add_lanes(const Sums& sums, const BatchNormState& state, Index parameter) {
+  const V lower = hn::InterleaveLower(D(), sums.scale, sums.bias);
+  const V upper = hn::InterleaveUpper(D(), sums.scale, sums.bias);
+  add_pairs(D(), hn::Add(lower, upper), state.scale_sums[parameter], state.bias_sums[parameter]);
+}
+
+// Short rows with no gaps, such as 7x7 maps, go as one run of whole vectors, some of which span two rows.
+template <class T, bool Gated, bool Summing>
+void by_packed_row(const BatchNormTile& tile, const BatchNormState& shared_state) {
   const BatchNormState state = shared_state;
+  const auto [rows, columns] = tile.extent;
+  const Cursor<T, Gated, Summing> cursor(tile);
+  Sums next{zero(), zero()};
+  for (Index row = 0, at = 0, end = columns; row < rows; ++row, end += columns) {
+    const V mean = broadcast(state.mean[row]);
+    const V factor = broadcast(state.factor[row]);
+    Sums sums = next;
+    next = {zero(), zero()};
+    for (; at + kLanes <= end; at += kLanes) cursor.step(at, mean, factor, sums);
+    if (row + 1 < rows) {
+      const auto here = hn::FirstN(D(), static_cast<std::size_t>(end - at));
+      cursor.step(at, hn::IfThenElse(here, mean, broadcast(state.mean[row + 1])),
+                  hn::IfThenElse(here, factor, broadcast(state.factor[row + 1])), next);
+      sums = {hn::MaskedAddOr(sums.scale, here, sums.scale, next.scale),
+              hn::MaskedAddOr(sums.bias, here, sums.bias, next.bias)};
+      next = {hn::IfThenZeroElse(here, next.scale), hn::IfThenZeroElse(here, next.bias)};
+      at += kLanes;
+    } else {
+      cursor.step(at, mean, factor, sums, end - at);
+    }
+    if constexpr (Summing) add_lanes(sums, state, row);
+  }
+}
+
+template <class T, bool Gated, bool Summing>
+void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index step) {
   constexpr Index kPair = Index{2} * kLanes;
-  for (Index index = 0; index < tile.extent.rows; ++index) {
-    const Row<T> row(tile, index);
-    const Index parameter = index * step;
+  const BatchNormState state = shared_state;
+  const auto [rows, columns] = tile.extent;
+  if (step == 1 && columns >= kLanes && columns < kSumDepth * kLanes && tile.is_packed()) {
+    return by_packed_row<T, Gated, Summing>(tile, state);
+  }
+  Cursor<T, Gated, Summing> cursor(tile);
+  for (Index row = 0; row < rows; ++row, cursor.next_row()) {
+    const Index parameter = row * step;
     const V mean = broadcast(state.mean[parameter]);
     const V factor = broadcast(state.factor[parameter]);
-    for (Index at = 0; at < tile.extent.columns;) {
-      const Index end = std::min(at + kSumDepth * kPair, tile.extent.columns);
+    for (Index at = 0; at < columns;) {
+      const Index end = std::min(at + kSumDepth * kPair, columns);
       Sums first{zero(), zero()};
       Sums second{zero(), zero()};
       for (; at + kPair <= end; at += kPair) {
-        row.step(at, mean, factor, first);
-        row.step(at + kLanes, mean, factor, second);
+        cursor.step(at, mean, factor, first);
+        cursor.step(at + kLanes, mean, factor, second);
       }
       if (at + kLanes <= end) {
-        row.step(at, mean, factor, first);
+        cursor.step(at, mean, factor, first);
         at += kLanes;
       }
-      if (at < end) row.step(at, mean, factor, second, end - at);
+      if (at < end) cursor.step(at, mean, factor, second, end - at);
       at = end;
-      if (state.scale_sums == nullptr) continue;
-      // One reduction serves both sums, which matters on a 7x7 map.
-      const V scale = hn::Add(first.scale, second.scale);
-      const V bias = hn::Add(first.bias, second.bias);
-      add_pairs(D(), hn::Add(hn::InterleaveLower(D(), scale, bias), hn::InterleaveUpper(D(), scale, bias)),
-                state.scale_sums[parameter], state.bias_sums[parameter]);
+      const Sums both{hn::Add(first.scale, second.scale), hn::Add(first.bias, second.bias)};
+      if constexpr (Summing) add_lanes(both, state, parameter);
     }
   }
 }
@@ -107,29 +148,29 @@ void move_sums(float* from, double* to, Index count) {
 }
 
 // The sums stay in L1 and not in registers, so that memory is walked in order however wide the rows are.
-template <class T>
-void by_column(const BatchNormTile& shared_tile, const BatchNormState& state, Index first) {
-  const BatchNormTile tile = shared_tile;
-  const bool summing = state.scale_sums != nullptr;
+template <class T, bool Gated, bool Summing>
+void by_column(const BatchNormTile& tile, const BatchNormState& state, Index first) {
+  const auto [rows, columns] = tile.extent;
   const float* means = state.mean + first;
   const float* factors = state.factor + first;
   float* scale_sums = state.recent_scale_sums;
   float* bias_sums = state.recent_bias_sums;
-  for (Index index = 0; index < tile.extent.rows; ++index) {
-    const Row<T> row(tile, index);
-    const auto step = [&](Index at, auto... count) HWY_ATTR {
-      Sums sums{load(scale_sums + at), load(bias_sums + at)};
-      row.step(at, load(means + at), load(factors + at), sums, count...);
-      if (!summing) return;
+  Cursor<T, Gated, Summing> cursor(tile);
+  const auto step = [&](Index at, auto... count) HWY_ATTR {
+    Sums sums{load(scale_sums + at), load(bias_sums + at)};
+    cursor.step(at, load(means + at), load(factors + at), sums, count...);
+    if constexpr (Summing) {
       store(sums.scale, scale_sums + at);
       store(sums.bias, bias_sums + at);
-    };
+    }
+  };
+  for (Index row = 1; row <= rows; ++row, cursor.next_row()) {
     Index at = 0;
-    for (; at + kLanes <= tile.extent.columns; at += kLanes) step(at);
-    if (at < tile.extent.columns) step(at, tile.extent.columns - at);
-    if (summing && ((index + 1) % kSumDepth == 0 || index + 1 == tile.extent.rows)) {
-      move_sums(scale_sums, state.scale_sums + first, tile.extent.columns);
-      move_sums(bias_sums, state.bias_sums + first, tile.extent.columns);
+    for (; at + kLanes <= columns; at += kLanes) step(at);
+    if (at < columns) step(at, columns - at);
+    if (Summing && (row % kSumDepth == 0 || row == rows)) {
+      move_sums(scale_sums, state.scale_sums + first, columns);
+      move_sums(bias_sums, state.bias_sums + first, columns);
     }
   }
 }
@@ -163,14 +204,21 @@ void round_sums(const double* sums, const float* factors, Index count, std::byte
   }
 }
 
+template <class T, bool Gated, bool Summing>
+constexpr BatchNormKernels kKernels{prepare<T>, round_sums<T>, by_row<T, Gated, Summing>,
+                                    by_column<T, Gated, Summing>};
+
 template <class T>
-constexpr BatchNormKernels kKernels{prepare<T>, round_sums<T>, by_row<T>, by_column<T>};
+BatchNormKernels kernels_for(BatchNormWork work) {
+  if (work.gated) return work.summing ? kKernels<T, true, true> : kKernels<T, true, false>;
+  return work.summing ? kKernels<T, false, true> : kKernels<T, false, false>;
+}
 
 }  // namespace
 
-BatchNormKernels batch_norm_kernels_for(DType dtype) {
-  if (dtype == DType::float32) return kKernels<float>;
-  return dtype == DType::float16 ? kKernels<Float16> : kKernels<BFloat16>;
+BatchNormKernels batch_norm_kernels_for(DType dtype, BatchNormWork work) {
+  if (dtype == DType::float32) return kernels_for<float>(work);
+  return dtype == DType::float16 ? kernels_for<Float16>(work) : kernels_for<BFloat16>(work);
 }
 
 }  // namespace retrograd::cpu::HWY_NAMESPACE
@@ -179,10 +227,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace retrograd::cpu {
 
-BatchNormKernels batch_norm_kernels(Isa isa, DType data, DType parameters) {
+BatchNormKernels batch_norm_kernels(Isa isa, DType data, DType parameters, BatchNormWork work) {
   const auto kernels_for = RETROGRAD_FOR_ISA(isa, batch_norm_kernels_for);
-  const BatchNormKernels for_data = kernels_for(data);
-  const BatchNormKernels for_parameters = kernels_for(parameters);
+  const BatchNormKernels for_data = kernels_for(data, work);
+  const BatchNormKernels for_parameters = kernels_for(parameters, work);
   return {for_parameters.prepare, for_parameters.round_sums, for_data.by_row, for_data.by_column};
 }
 

@@ -9,13 +9,25 @@ namespace retrograd::cpu {
 
 inline constexpr Index kSumDepth = 32;
 
-// x, gate and dx are null where the call does without them.
+// What the kernels are compiled for. Without sums, x is not read. With them, dx may be null.
+struct BatchNormWork {
+  bool gated;
+  bool summing;
+};
+
 struct BatchNormTile {
   Rows dy;
   Rows x;
   Rows gate;
   Rows dx;
   Extent extent;
+
+  [[nodiscard]] bool is_packed() const {
+    const auto packed = [&](const Rows& rows) {
+      return rows.data == nullptr || rows.stride == extent.columns;
+    };
+    return packed(dy) && packed(x) && packed(gate) && packed(dx);
+  }
 };
 
 // A worker's arrays, with an entry for each parameter of a tile and room for one more vector.
@@ -24,7 +36,7 @@ struct BatchNormState {
   // 1 / sqrt(variance + epsilon), and that times the scale.
   float* reciprocal;
   float* factor;
-  // Of dy * (x - mean) and of dy. Null if no sum is wanted.
+  // Of dy * (x - mean) and of dy.
   double* scale_sums;
   double* bias_sums;
   // Zero between kernels.
@@ -52,6 +64,6 @@ struct BatchNormKernels {
   void (*by_column)(const BatchNormTile& tile, const BatchNormState& state, Index first);
 };
 
-BatchNormKernels batch_norm_kernels(Isa isa, DType data, DType parameters);
+BatchNormKernels batch_norm_kernels(Isa isa, DType data, DType parameters, BatchNormWork work);
 
 }  // namespace retrograd::cpu

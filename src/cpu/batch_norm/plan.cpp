@@ -9,8 +9,10 @@
 namespace retrograd::cpu {
 namespace {
 
-// A mean, a factor and two recent sums for each fill 16 KiB of L1.
-constexpr Index kMostParameters = 1024;
+// Four such tiles, if all are staged, fit in L2.
+constexpr Index kTileElements = 32768;
+// A mean, a factor and two recent sums for each fill 32 KiB of L1.
+constexpr Index kMostParameters = 2048;
 // Rows are folded up to about this width.
 constexpr Index kFoldedColumns = 256;
 constexpr Index kWidestVector = 16;
@@ -19,7 +21,7 @@ constexpr Index kWidestVector = 16;
 constexpr Index kEnoughTasks = 128;
 // A task prepares its parameters and hands over its sums. These keep that to a few percent of its time.
 constexpr Index kLeastElements = 32768;
-constexpr Index kLeastElementsPerParameter = 96;
+constexpr Index kLeastElementsPerParameter = 128;
 
 const ConstView* pointer_to(const std::optional<ConstView>& view) { return view ? &*view : nullptr; }
 
@@ -42,7 +44,7 @@ BatchNormPlan::BatchNormPlan(const BatchNormProblem& problem)
       tiling_({&problem.dy, dscale_ ? &problem.x : nullptr, pointer_to(problem.dy_gate), pointer_to(dx_),
                &problem.parameters.mean, &problem.parameters.variance, &problem.parameters.scale,
                pointer_to(dscale_), pointer_to(dbias_)},
-              leader_of(problem.gradients), kMean),
+              leader_of(problem.gradients), kMean, kTileElements),
       by_row_(moves_parameters(tiling_.rows())),
       by_column_(moves_parameters(tiling_.columns())) {
   Extent most = tiling_.extent();

@@ -10,13 +10,15 @@ namespace {
 enum Operand : std::uint8_t { kDy, kX, kDx, kOperands };
 
 constexpr double kNanosecondsPerElement = 0.25;
+// A few microseconds of work, so that even a small map shares out evenly.
+constexpr Index kTileElements = 16384;
 
 }  // namespace
 
 void relu_grad(const ReluProblem& problem, Executor* executor) {
   const Index elements = element_count(problem.dx.shape());
   const ConstView dx = problem.dx;
-  const Tiling tiling({&problem.dy, &problem.x, &dx}, kDx, kOperands);
+  const Tiling tiling({&problem.dy, &problem.x, &dx}, kDx, kOperands, kTileElements);
   const Axes grid = tiling.grid();
   ReluKernel* const kernel = relu_kernel(active_isa());
   const Team team(executor, kNanosecondsPerElement * static_cast<double>(elements));

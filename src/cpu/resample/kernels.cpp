@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/targets.h"
+#include "cpu/tiles/prefetch.h"
 #define HWY_TARGET_INCLUDE "cpu/resample/kernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
@@ -15,56 +16,63 @@ namespace {
 // Four independent sums cover the latency of a multiply-add.
 constexpr int kChains = 4;
 constexpr Index kRun = Index{kChains} * kLanes;
+// A sum walks several rows at once, and each gets less than the usual lead.
+constexpr Index kLead = kPrefetchBytes / 2;
+
+// Inward, a sum goes from dy to the buffer, and outward from the buffer to dx. T is the tensor's type.
+enum class Way : std::uint8_t { inward, outward };
 
 // `Vectors` vectors of one row, of which the last has only `count` lanes if that is given.
-template <int Vectors, class In, class Out, class... Count>
-HWY_INLINE void sum_run(const RowSum& sum, const TapRun& taps, Index column, Out* to, Count... count) {
+template <class T, Way Going, int Vectors, class... Count>
+HWY_INLINE void sum_run(const RowSum& sum, const TapRun& taps, Index row, Index column, Count... count) {
+  constexpr bool kInward = Going == Way::inward;
   V sums[Vectors];
   RETROGRAD_UNROLL
   for (V& each : sums) each = zero();
   for (Index tap = 0; tap < taps.count; ++tap) {
-    const In* from = sum.from.row<In>(taps.first - sum.first_output + tap) + column;
+    const auto* from =
+        sum.from.row<std::conditional_t<kInward, T, float>>(taps.first - sum.first_output + tap) + column;
     const V weight = broadcast(taps.weights[tap]);
     RETROGRAD_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      sums[v] = hn::MulAdd(
-          weight, v + 1 < Vectors ? load(from + v * kLanes) : load(from + v * kLanes, count...), sums[v]);
+    for (int v = 0; v < Vectors; ++v, from += kLanes) {
+      if constexpr (kInward) prefetch(from, kLead);
+      sums[v] = hn::MulAdd(weight, v + 1 < Vectors ? load(from) : load(from, count...), sums[v]);
     }
   }
-  to += column;
-  if (std::is_same_v<Out, float> && (sum.accumulate || sum.scale != 1)) {
-    RETROGRAD_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      sums[v] = hn::MulAdd(broadcast(sum.scale), sums[v], sum.accumulate ? load(to + v * kLanes) : zero());
-    }
-  }
+  auto* to = sum.to.row<std::conditional_t<kInward, float, T>>(row) + column;
   RETROGRAD_UNROLL
-  for (int v = 0; v + 1 < Vectors; ++v) store(sums[v], to + v * kLanes);
-  store(sums[Vectors - 1], to + (Vectors - 1) * kLanes, count...);
+  for (int v = 0; v < Vectors; ++v, to += kLanes) {
+    if constexpr (kInward) {
+      // Whole vectors, since a load has to wait for a partial store.
+      store(hn::MulAdd(broadcast(sum.scale), sums[v], sum.accumulate ? load(to) : zero()), to);
+    } else {
+      prefetch(to, kLead);
+      v + 1 < Vectors ? store(sums[v], to) : store(sums[v], to, count...);
+    }
+  }
 }
 
-template <class In, class Out>
+template <class T, Way Going>
 void sum_rows(const RowSum& shared) {
   // A copy, which the stores cannot alias.
   const RowSum sum = shared;
   const Index whole = sum.columns / kRun * kRun;
   const Index vectors = ceil_div(sum.columns - whole, kLanes);
   const Index last = sum.columns - whole - (vectors - 1) * kLanes;
-  for (Index input = sum.inputs.begin; input < sum.inputs.end; ++input) {
-    const TapRun taps = sum.taps.of(input);
-    Out* to = sum.to.row<Out>(input - sum.inputs.begin);
-    for (Index column = 0; column < whole; column += kRun) sum_run<kChains, In>(sum, taps, column, to);
-    if (vectors == 1) sum_run<1, In>(sum, taps, whole, to, last);
-    if (vectors == 2) sum_run<2, In>(sum, taps, whole, to, last);
-    if (vectors == 3) sum_run<3, In>(sum, taps, whole, to, last);
-    if (vectors == 4) sum_run<4, In>(sum, taps, whole, to, last);
+  for (Index row = 0; row < sum.inputs.size(); ++row) {
+    const TapRun taps = sum.taps.of(sum.inputs.begin + row);
+    for (Index column = 0; column < whole; column += kRun) sum_run<T, Going, kChains>(sum, taps, row, column);
+    if (vectors == 1) sum_run<T, Going, 1>(sum, taps, row, whole, last);
+    if (vectors == 2) sum_run<T, Going, 2>(sum, taps, row, whole, last);
+    if (vectors == 3) sum_run<T, Going, 3>(sum, taps, row, whole, last);
+    if (vectors == 4) sum_run<T, Going, 4>(sum, taps, row, whole, last);
   }
 }
 
 // Four rows share each step's permutation and weights. Past the last row, they repeat it.
 template <class T>
 HWY_INLINE void sum_windows_of(const float* const (&from)[kChains], const Windows& table,
-                               T* const (&to)[kChains], Index columns) {
+                               T* const (&to)[kChains], Index columns, Index lead) {
   const std::int32_t* count = table.counts.data();
   const Window* window = table.windows.data();
   const std::int32_t* lanes = table.lanes.data();
@@ -94,6 +102,7 @@ HWY_INLINE void sum_windows_of(const float* const (&from)[kChains], const Window
     }
     RETROGRAD_UNROLL
     for (int r = 0; r < kChains; ++r) {
+      prefetch(to[r] + column, lead);
       column + kLanes <= columns ? store(sums[r], to[r] + column)
                                  : store(sums[r], to[r] + column, columns - column);
     }
@@ -102,6 +111,8 @@ HWY_INLINE void sum_windows_of(const float* const (&from)[kChains], const Window
 
 template <class T>
 void sum_windows(Rows from, const Windows& table, Rows to, Extent extent) {
+  constexpr Index kBytes = kChains * sizeof(T);
+  const Index lead = ceil_div(kLead, extent.columns * kBytes) * to.stride * kBytes;
   for (Index first = 0; first < extent.rows; first += kChains) {
     const float* sources[kChains];
     T* targets[kChains];
@@ -111,12 +122,13 @@ void sum_windows(Rows from, const Windows& table, Rows to, Extent extent) {
       sources[r] = from.row<float>(row);
       targets[r] = to.row<T>(row);
     }
-    sum_windows_of(sources, table, targets, extent.columns);
+    sum_windows_of(sources, table, targets, extent.columns, lead);
   }
 }
 
 template <class T>
-constexpr ResampleKernels kKernels{kLanes, sum_rows<T, float>, sum_rows<float, T>, sum_windows<T>};
+constexpr ResampleKernels kKernels{kLanes, sum_rows<T, Way::inward>, sum_rows<T, Way::outward>,
+                                   sum_windows<T>};
 
 }  // namespace
 

@@ -17,15 +17,16 @@ struct RowSum {
   Range inputs;
   Rows to;
   Index columns;
-  // Only for sums into float32: the sum is multiplied by this, and perhaps added to what is there.
+  // Only for sum_rows_in: the sum is multiplied by this, and perhaps added to what is there.
   float scale = 1;
   bool accumulate = false;
 };
 
 struct ResampleKernels {
   int lanes;
-  // From dy's type to float32, and from float32 to dx's type.
+  // From dy's type to float32. It writes whole vectors.
   void (*sum_rows_in)(const RowSum& sum);
+  // From float32 to dx's type.
   void (*sum_rows_out)(const RowSum& sum);
   // From float32 to dx's type. It reads up to two vectors past a row of `from`, and ignores what it finds.
   void (*sum_windows)(Rows from, const Windows& windows, Rows to, Extent extent);

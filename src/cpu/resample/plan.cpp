@@ -7,12 +7,16 @@
 namespace retrograd::cpu {
 namespace {
 
-// The buffer takes 16 KiB of L1. Where one position's taps need more, it grows within L2, and beyond that the
-// channels are cut up.
+// Short rows go through the buffer in batches that take 16 KiB of L1.
 constexpr Index kBufferFloats = 4096;
+// Long rows spill into L2 before they are cut into strips, since reading dy in order matters more.
+constexpr Index kStripFloats = 16384;
+// Where one position's taps need more than this, the channels are cut up too.
 constexpr Index kMostBufferFloats = 65536;
 // The rows that share a window's steps.
 constexpr Index kWindowRows = 4;
+// Planes are stacked only while this many remain, to repay the longer table and to share among threads.
+constexpr Index kLeastStacks = 32;
 // Roughly the memory for one helping of strips.
 constexpr Index kHelpingBytes = Index{1} << 20;
 
@@ -51,10 +55,6 @@ ResamplePlan::ResamplePlan(const ResampleProblem& problem, int lanes) : lanes_(l
   };
   std::array<Resampled, kMaxRank> resampled{};
   int count = 0;
-  std::size_t weights = 0;
-  for (const ResampleTable& table : problem.tables) weights += table.weights.size();
-  // The taps point into this.
-  weights_.reserve(weights);
   for (int number = problem.dx.rank() - 1; number >= 0; --number) {
     const auto stride = [&](const auto& view) {
       return view.shape()[number] > 1 ? view.strides()[number] : 0;
@@ -65,8 +65,8 @@ ResamplePlan::ResamplePlan(const ResampleProblem& problem, int lanes) : lanes_(l
       planes_.add({axis.size, {axis.dy_stride, axis.dx_stride}});
       continue;
     }
-    axis.taps = {table.first.data(), table.start.data(), weights_.data() + weights_.size()};
-    weights_.insert(weights_.end(), table.weights.begin(), table.weights.end());
+    weights_[number].assign(table.weights.begin(), table.weights.end());
+    axis.taps = {table.first.data(), table.start.data(), weights_[number].data()};
     int at = count++;
     for (; at > 0 && step_of(axis) < step_of(resampled[at - 1].axis); --at) resampled[at] = resampled[at - 1];
     resampled[at] = {axis, number};
@@ -88,10 +88,34 @@ ResamplePlan::ResamplePlan(const ResampleProblem& problem, int lanes) : lanes_(l
   const Index longest = std::max(outputs, line_.size);
   // Neighbouring strips share up to one position's taps, so a strip holds those of several.
   const Index wanted =
-      std::max(kBufferFloats / least_rows, std::min(4 * taps * strip_channels_, kMostBufferFloats));
+      std::max(kStripFloats / least_rows, std::min(4 * taps * strip_channels_, kMostBufferFloats));
   strip_positions_ = std::min(longest, std::max(wanted / strip_channels_, taps));
   pitch_ = round_up(strip_positions_ * strip_channels_, lanes);
+  if (count == 2) stack_planes(problem.dy.shape()[resampled[1].number]);
   batch_ = std::min(rows_.size, even_piece(rows_.size, kBufferFloats / pitch_, least_rows));
+}
+
+// Small planes that follow one another in memory become one taller plane, which fills the buffer.
+void ResamplePlan::stack_planes(Index dy_rows) {
+  if (planes_.rank() == 0) return;
+  const Axis& planes = planes_[0];
+  if (planes.strides[kDy] != dy_rows * rows_.dy_stride || planes.strides[kDx] != rows_.size * rows_.dx_stride)
+    return;
+  const Index most =
+      std::min(kBufferFloats / pitch_ / std::max(rows_.size, dy_rows / 4), planes_.count() / kLeastStacks);
+  Index height = most;
+  while (height > 1 && planes.size % height != 0) --height;
+  if (height <= 1) return;
+
+  for (Index plane = 0; plane < height; ++plane) {
+    for (Index row = 0; row < rows_.size; ++row) {
+      const TapRun run = rows_.taps.of(row);
+      stacked_.add({plane * dy_rows + run.first, run.count, run.weights});
+    }
+  }
+  rows_.size *= height;
+  rows_.taps = stacked_.taps();
+  planes_.coarsen(0, height);
 }
 
 Strip ResamplePlan::strip_from(Index first) const {

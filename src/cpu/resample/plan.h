@@ -60,10 +60,13 @@ class ResamplePlan {
   [[nodiscard]] std::vector<Strip> strips_from(Index first) const;
 
  private:
+  void stack_planes(Index dy_rows);
   [[nodiscard]] Strip strip_from(Index first) const;
 
   int lanes_;
-  std::vector<float> weights_;
+  // The axes' taps point into these.
+  std::array<std::vector<float>, kMaxRank> weights_;
+  TapList stacked_;
   ResampleAxis channels_;
   ResampleAxis line_;
   ResampleAxis rows_;

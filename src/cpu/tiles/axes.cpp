@@ -47,6 +47,11 @@ Axis Axes::take(int position) {
   return taken;
 }
 
+void Axes::coarsen(int position, Index step) {
+  axes_[position].size /= step;
+  for (Index& stride : axes_[position].strides) stride *= step;
+}
+
 Index Axes::count() const {
   Index product = 1;
   for (int i = 0; i < rank_; ++i) product *= axes_[i].size;

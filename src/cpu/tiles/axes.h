@@ -36,6 +36,9 @@ class Axes {
   // Takes an axis out. Beyond the last, that is one of size 1.
   Axis take(int position);
 
+  // Keeps every `step`th point of an axis. The step divides its size.
+  void coarsen(int position, Index step);
+
   [[nodiscard]] int rank() const { return rank_; }
   const Axis& operator[](int position) const { return axes_[position]; }
   [[nodiscard]] Index count() const;

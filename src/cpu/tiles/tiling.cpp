@@ -7,8 +7,6 @@
 namespace retrograd::cpu {
 namespace {
 
-// A few microseconds of work, and four such tiles fit in L2.
-constexpr Index kTileElements = 16384;
 // A tile that is transposed has at least this many rows: a few cache lines of each column.
 constexpr Index kTransposedRows = 64;
 // Tiles start on whole vectors of any type.
@@ -27,7 +25,8 @@ Index piece_of(Index size, Index most) {
 
 }  // namespace
 
-Tiling::Tiling(std::initializer_list<const ConstView*> operands, int leader, int streamed) {
+Tiling::Tiling(std::initializer_list<const ConstView*> operands, int leader, int streamed,
+               Index tile_elements) {
   std::copy(operands.begin(), operands.end(), operands_.begin());
   const Shape& shape = operands_[leader]->shape();
   for (int position = shape.rank() - 1; position >= 0; --position) {
@@ -50,8 +49,8 @@ Tiling::Tiling(std::initializer_list<const ConstView*> operands, int leader, int
     staged_[operand] = operands_[operand] != nullptr && columns_.size > 1 && columns_.strides[operand] != 1;
   }
   const Index least_rows = across > 0 ? std::min(rows_.size, kTransposedRows) : 1;
-  const Index columns = piece_of(columns_.size, kTileElements / least_rows);
-  limit({std::max<Index>(kTileElements / columns, least_rows), columns});
+  const Index columns = piece_of(columns_.size, tile_elements / least_rows);
+  limit({std::max<Index>(tile_elements / columns, least_rows), columns});
 }
 
 void Tiling::limit(Extent most) {

@@ -19,12 +19,12 @@ class Tiling {
  public:
   // Operands are numbered by their place here; null is one that the call lacks. An operand whose size on an
   // axis is 1 stays put along it. Only the first `streamed` have a say in the choice of rows.
-  Tiling(std::initializer_list<const ConstView*> operands, int leader, int streamed);
+  Tiling(std::initializer_list<const ConstView*> operands, int leader, int streamed, Index tile_elements);
 
   [[nodiscard]] const Axis& rows() const { return rows_; }
   [[nodiscard]] const Axis& columns() const { return columns_; }
 
-  // The largest tile, which suits a kernel that only streams. A planner may choose another.
+  // The largest tile, at first of about `tile_elements`. A planner may choose another.
   [[nodiscard]] Extent extent() const { return extent_; }
   void limit(Extent most);
 
