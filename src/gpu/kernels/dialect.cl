@@ -1,5 +1,5 @@
 // The few words in which OpenCL C 1.2 and CUDA differ. Every other kernel file is written in these, and
-// builds unchanged as either. The host defines THREADS, DTYPE and WIDE.
+// builds unchanged as either. The host defines THREADS, DTYPE, WIDE and BOUNDS.
 
 #ifdef __OPENCL_VERSION__
 
@@ -38,7 +38,7 @@ FUNCTION ushort4 narrow_halves(float4 value) {
 
 #else
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define KERNEL extern "C" __global__ void __launch_bounds__(BOUNDS)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL

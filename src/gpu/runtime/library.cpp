@@ -17,10 +17,14 @@ std::atomic<bool> forked{false};
 
 }  // namespace
 
-Library::Library(std::string title, const std::vector<std::string>& files) : title_(std::move(title)) {
+Library::Library(std::string title, const std::vector<std::string>& files, const char* telltale)
+    : title_(std::move(title)) {
+  if (void* program = dlopen(nullptr, RTLD_NOW); telltale != nullptr && dlsym(program, telltale) != nullptr) {
+    handle_ = program;
+  }
   std::string reasons;
   for (const std::string& file : files) {
-    handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ == nullptr) handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle_ != nullptr) break;
     reasons += concat(reasons.empty() ? "" : "; ", dlerror());
   }

@@ -10,7 +10,9 @@ namespace retrograd::gpu {
 class Library {
  public:
   // The first of `files` that loads. Otherwise a DeviceError, which calls the library by its `title`.
-  Library(std::string title, const std::vector<std::string>& files);
+  // If the program has the function `telltale` already, its own copy is used: a tool such as Oclgrind has
+  // been preloaded, or it links another loader, and its handles would mean nothing to ours.
+  Library(std::string title, const std::vector<std::string>& files, const char* telltale = nullptr);
 
   // Converts to a pointer to any function.
   class Symbol {

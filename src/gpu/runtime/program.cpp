@@ -42,6 +42,10 @@ std::string source_of(const Program& program) {
   define("THREADS", thread_count(program));
   define("DTYPE", static_cast<int>(program.dtype));
   define("WIDE", program.wide ? 1 : 0);
+  // Left to itself, ptxas spills a few registers of these to fit in one more group. Asking for one stops
+  // that.
+  const bool is_tight = program.wide || program.file == KernelFile::depthwise;
+  source += is_tight ? "#define BOUNDS THREADS, 1\n" : "#define BOUNDS THREADS\n";
   if (program.file == KernelFile::conv) {
     const ConvTile& tile = kConvTiles.at(program.tile);
     define("TILE_PIXELS", tile.pixels);
