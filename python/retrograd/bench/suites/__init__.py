@@ -43,5 +43,6 @@ SUITES = {
     "enable": Suite("models:enable", "Backward pass under retrograd.torch.enable()"),
     "accelerate": Suite("models:accelerate", "Both passes under retrograd.torch.accelerate()"),
     "memory": Suite("models:memory", "Memory under retrograd.torch.accelerate()"),
+    "cuda": Suite("cuda:operators", "On a CUDA device"),
     "tensorflow": Suite("tensorflow:plugin", "TensorFlow with the plugin"),
 }
