@@ -140,9 +140,8 @@ TEST(GpuConv, SmallLayersGetSmallTilesOnALargeGpu) {
 }
 
 TEST(GpuConv, ConformanceShapesMatchTheReference) {
-  const char* folder = std::getenv("RETROGRAD_CONFORMANCE");
-  std::ifstream file(std::string(folder != nullptr ? folder : ".") + "/conv_shapes.csv");
-  if (!file) GTEST_SKIP() << "RETROGRAD_CONFORMANCE names no folder with conv_shapes.csv";
+  std::ifstream file("../shared/conformance/conv_shapes.csv");
+  if (!file) GTEST_SKIP() << "../shared/conformance is not part of the repository, and is absent";
   // What the reference gets through in a few milliseconds.
   constexpr Index kMostProducts = 2'000'000;
   Random random;
@@ -162,6 +161,7 @@ TEST(GpuConv, ConformanceShapesMatchTheReference) {
         DType::float32, std::nullopt, random);
     ++count;
   }
+  RecordProperty("problems", count);
   EXPECT_GT(count, 300);
 }
 

@@ -41,6 +41,18 @@ const Tensor& Mirror::fetch() const {
   return tensor_;
 }
 
+DeviceBuffer buffer_of(const std::vector<float>& values, const Device& on) {
+  const DeviceBuffer buffer(on, std::ssize(values) * Index{sizeof(float)});
+  buffer.write(values.data(), buffer.size_in_bytes());
+  return buffer;
+}
+
+std::vector<float> floats_in(const DeviceBuffer& buffer) {
+  std::vector<float> values(buffer.size_in_bytes() / sizeof(float));
+  buffer.read(values.data(), buffer.size_in_bytes());
+  return values;
+}
+
 Tensor random_input(DType dtype, const Shape& shape, Random& random) {
   Tensor tensor(dtype, shape, any_input_arrangement(random), random);
   tensor.fill_integers(random);

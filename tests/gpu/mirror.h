@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "retrograd/retrograd.h"
 #include "support/support.h"
@@ -31,6 +32,9 @@ class Mirror {
   DeviceBuffer buffer_;
   View view_;
 };
+
+DeviceBuffer buffer_of(const std::vector<float>& values, const Device& on = device());
+std::vector<float> floats_in(const DeviceBuffer& buffer);
 
 // Nothing unless `wanted`.
 template <class Viewed>

@@ -1,6 +1,8 @@
 // Every program, through NVIDIA's real compiler. That needs no GPU.
 #include <gtest/gtest.h>
 
+#include "../compat/support.h"
+
 #include "gpu/runtime/nvrtc.h"
 
 namespace retrograd::gpu {
@@ -41,6 +43,13 @@ TEST_P(NvrtcArchitecture, EveryProgramCompilesWithNoSpillsAndNoStack) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, NvrtcArchitecture, testing::Values(80, 90), testing::PrintToStringParamName());
+
+TEST(Nvrtc, FailureNamesTheKernelAndQuotesTheCompiler) {
+  const cuda::Nvrtc nvrtc(kNewestCuda);
+  const auto compile = [&] { (void)nvrtc.compile({KernelFile::relu}, 90, {"-Dnan_as=0"}); };
+  EXPECT_TRUE(test::refused<DeviceError>(compile, "cannot compile the kernel 'relu float32'"));
+  EXPECT_TRUE(test::refused<DeviceError>(compile, "relu.cl(3): error"));
+}
 
 TEST(Nvrtc, GpuNewerThanTheCompilerGetsPtx) {
   const std::string image = cuda::Nvrtc(kNewestCuda).compile({KernelFile::relu}, 990).image;
