@@ -65,7 +65,7 @@ $(VENV)/.has-build: pyproject.toml
 	touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-build
-	$(PYTHON) -m uv pip install --group $*
+	$(PYTHON) -m uv pip install --compile-bytecode --group $*
 	touch $@
 
 include $(sort $(wildcard make/*.mk))

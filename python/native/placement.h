@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "array.h"
+#include "gil.h"
 #include "retrograd/device.h"
 
 namespace retrograd::python {
@@ -55,7 +56,7 @@ class Placement {
   /// Releases the GIL, and hands `call` the Copies through which to pass each of its arrays.
   template <class Call>
   void run(Copies::Views inputs, Copies::Views outputs, const Call& call) const {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     if (!needs_copies_) return call(Copies());
     const Copies copies(operation_, *device_, inputs, outputs);
     call(copies);

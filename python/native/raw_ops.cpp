@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "array.h"
+#include "gil.h"
 #include "retrograd/tensorflow.h"
 
 namespace retrograd::python {
@@ -40,7 +41,7 @@ nb::tuple evaluate(Ints sizes, nb::handle filter_value, nb::handle dy_value, con
   const tf::Scope scope = tf::Scope::NewRootScope();
   tf::Output output;
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     output =
         Operator(scope, tf::Tensor::Borrow(tf::DT_INT32, {std::ssize(sizes)}, sizes.data()), borrow(filter),
                  borrow(dy), strides, padding,
