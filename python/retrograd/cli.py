@@ -16,6 +16,11 @@ import retrograd
 _COMMANDS = {
     "info": ("retrograd._info", None, "print the version, the instruction set and the thread count"),
     "bench": ("retrograd.bench.command", "bench", "check and time the kernels beside oneDNN and PyTorch"),
+    "saliency": (
+        "retrograd._saliency.command",
+        "saliency",
+        "draw the pixels that a classifier's answer rests on",
+    ),
 }
 
 _INTERRUPTED = 130

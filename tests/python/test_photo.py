@@ -1,0 +1,111 @@
+"""Photos as cameras and editors save them, and files that are no photos."""
+
+import io
+import struct
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageCms
+
+from retrograd import cli
+from retrograd._saliency import photo
+
+ROWS, COLUMNS = np.mgrid[:48, :64]
+PIXELS = np.stack([4 * COLUMNS, 5 * ROWS, 250 - 3 * COLUMNS], axis=-1).astype(np.uint8)
+COLOUR = Image.fromarray(PIXELS)
+GREY = np.asarray(COLOUR.convert("L"))
+
+
+def assert_shows(path, expected, tolerance=2):
+    actual = photo.read(path)
+    assert (actual.mode, actual.size) == ("RGB", COLOUR.size)
+    assert np.abs(np.asarray(actual, float) - np.atleast_3d(expected)).mean() <= tolerance
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "expected"),
+    [
+        ("plain.jpg", COLOUR, PIXELS),
+        ("plain.webp", COLOUR, PIXELS),
+        ("cmyk.jpg", COLOUR.convert("CMYK"), PIXELS),
+        ("cmyk.tif", COLOUR.convert("CMYK"), PIXELS),
+        ("opaque.png", COLOUR.convert("RGBA"), PIXELS),
+        ("palette.gif", COLOUR.quantize(256), np.asarray(COLOUR.quantize(256).convert("RGB"))),
+        ("lab.tif", COLOUR.convert("LAB"), PIXELS),
+        ("grey.jpg", Image.fromarray(GREY), GREY),
+        ("grey_alpha.png", Image.fromarray(GREY).convert("LA"), GREY),
+        ("bilevel.png", Image.fromarray(GREY > 128), (GREY > 128) * 255),
+        ("16_bit.png", Image.fromarray(GREY.astype("<u2") * 257), GREY),
+        ("16_bit_big_endian.tif", Image.fromarray((GREY.astype("u2") * 256).astype(">u2")), GREY),
+        ("float.tif", Image.fromarray(GREY.astype("f") / 255), GREY),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_formats(tmp_path, name, image, expected):
+    image.save(tmp_path / name)
+    assert_shows(tmp_path / name, expected)
+
+
+def test_16_bit_colour(tmp_path):
+    (tmp_path / "a.ppm").write_bytes(b"P6 64 48 65535 " + (PIXELS.astype("u2") * 257).astype(">u2").tobytes())
+    assert_shows(tmp_path / "a.ppm", PIXELS, 0)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [(2, PIXELS[:, ::-1]), (3, PIXELS[::-1, ::-1]), (6, np.rot90(PIXELS)), (8, np.rot90(PIXELS, -1))],
+    ids=["mirrored", "upside down", "left", "right"],
+)
+def test_exif_orientation_is_applied(tmp_path, suffix, orientation, stored):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(stored).save(tmp_path / f"a.{suffix}", exif=exif)
+    assert_shows(tmp_path / f"a.{suffix}", PIXELS)
+
+
+def test_what_is_transparent_turns_white(tmp_path):
+    Image.fromarray(np.dstack([PIXELS, (COLUMNS < 32) * np.uint8(255)])).save(tmp_path / "a.png")
+    assert_shows(tmp_path / "a.png", np.where(COLUMNS[..., None] < 32, PIXELS, 255), 0)
+
+
+def test_a_colour_profile_is_applied_and_a_damaged_one_ignored(tmp_path):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    red_for_blue = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    for profile, expected in ((red_for_blue, PIXELS[..., ::-1]), (b"not a profile", PIXELS)):
+        COLOUR.save(tmp_path / "a.png", icc_profile=profile)
+        assert_shows(tmp_path / "a.png", expected)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 20_000), (500, 224)])
+def test_any_size_gives_the_input_of_the_model(size):
+    cropped = photo.centre(Image.new("RGB", size, "red"), (224, 224), 0.95)
+    assert cropped.getcolors() == [(224 * 224, (255, 0, 0))]
+
+
+def encoded(image_format):
+    COLOUR.save(buffer := io.BytesIO(), image_format)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (b"some notes", "not an image"),
+        (b"\0\0\0\x18ftypheic" + bytes(40), "HEIC"),
+        (encoded("JPEG")[:-100], "incomplete"),
+        (encoded("PNG")[:-60], "incomplete"),
+        (encoded("BMP")[:18] + struct.pack("<ii", 10**5, 10**5) + encoded("BMP")[26:], "too large"),
+    ],
+    ids=["missing", "empty", "text", "heic", "cut jpeg", "cut png", "huge"],
+)
+def test_anything_else_gets_one_line_with_the_cause(tmp_path, capsys, content, cause):
+    path = tmp_path / "photo.jpg"
+    if content is not None:
+        path.write_bytes(content)
+    assert cli.main(["saliency", str(path), "-o", str(tmp_path / "out.png")]) == 1
+    (line,) = capsys.readouterr().err.replace(str(path), "PHOTO").splitlines()
+    assert "PHOTO" in line
+    assert cause in line
