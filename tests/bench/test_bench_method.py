@@ -10,8 +10,11 @@ from retrograd.bench import checks, machine, report, timing
 from retrograd.bench.results import Failed, Figure, Row, SuiteResult, Table, Unavailable
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Activation, Layer, Resize, Workload
-from retrograd.bench.suites import peers, streaming, variants
+from retrograd.bench.suites import models, peers, streaming, variants
 from retrograd.bench.worker import Worker
+
+WORKLOAD = Workload([Layer(4, 5, 5, 4, 3, 3)], [Activation(1, 2, 3, 4)], [Resize(1, 2, 3, 4, 6, 8)])
+TINY = Settings(WORKLOAD, threads=1, seconds=0.001, peers=("PyTorch",), batch=1)
 
 
 @pytest.fixture
@@ -124,9 +127,36 @@ def test_a_gradient_of_zeros_proves_nothing():
 )
 def test_a_kernel_that_does_nothing_is_not_timed(monkeypatch, suite, owner, function):
     monkeypatch.setattr(owner, function, lambda *_, **__: None)
-    workload = Workload([Layer(4, 5, 5, 4, 3, 3)], [Activation(1, 2, 3, 4)], [Resize(1, 2, 3, 4, 6, 8)])
     with pytest.raises(Failed, match="the error is"):
-        next(suite(Settings(workload, threads=1, seconds=0.001, peers=())))
+        next(suite(TINY))
+
+
+@pytest.mark.parametrize(
+    ("suite", "floors"),
+    [
+        (streaming.relu, [0.95, 1.2]),
+        (streaming.batch_norm, [1.5, 1.2] * 2),
+        (streaming.resample, [1.2, 2.5] * 2 + [2.0, 2.5] * 2),
+        (models.enable, [1.15] * 2),
+    ],
+)
+def test_a_suite_passes_its_checks_and_measures_each_floor(suite, floors):
+    figures = [finding for finding in suite(TINY) if isinstance(finding, Figure)]
+    assert [figure.floor for figure in figures if figure.value > 0] == floors
+
+
+def test_the_memory_kept_between_passes_is_that_of_the_saved_tensors():
+    model, saved = models.frozen_model("resnet50"), {}
+
+    def note(tensor):
+        saved[tensor.data_ptr()] = tensor
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(torch.zeros(1, 3, 224, 224, requires_grad=True))
+    weights = {tensor.data_ptr() for tensor in model.state_dict().values()}
+    expected = sum(tensor.nbytes for address, tensor in saved.items() if address not in weights)
+    assert models.kept_bytes(1, accelerated=False)[0] == pytest.approx(expected, rel=0.1)
 
 
 @pytest.mark.parametrize(("reads", "writes"), [(4096, 4096), (160_000, 1600), (1600, 160_000), (16, 48_016)])

@@ -32,7 +32,12 @@ def draw(results: Sequence[SuiteResult], facts: Mapping[str, str], path: Path) -
     bars = max(map(_height, columns))
     canvas = Canvas(figsize=(6.2 * len(columns), 0.6 + _INCHES_PER_BAR * bars))
     caption = f"{facts['CPU']}, {facts['instruction set']}, threads: {facts['threads']}"
-    canvas.suptitle(f"Times faster; a tick marks the floor\n{caption}", y=1, fontsize=9, parse_math=False)
+    canvas.suptitle(
+        f"Times faster; the dotted line is 1x, and a tick marks the floor\n{caption}",
+        y=1,
+        fontsize=9,
+        parse_math=False,
+    )
     grid = canvas.add_gridspec(
         bars, len(columns), wspace=0.6, hspace=0, top=1 - 0.4 / canvas.get_figheight(), bottom=0
     )
@@ -66,7 +71,9 @@ def _draw_panel(axes: Axes, title: str, figures: list[Figure]) -> None:
         axes.barh(y, value, height=0.7, color=_SHORT if falls_short else _FASTER)
         if figure.floor is not None:
             axes.vlines(figure.floor, y - 0.45, y + 0.45, color=_INK, linewidth=1.5)
-        axes.text(max(value, figure.floor or 0.0) + right / 80, y, f"{value:.2f}x", va="center", fontsize=8)
+        axes.text(
+            max(value, 1.0, figure.floor or 0.0) + right / 80, y, f"{value:.2f}x", va="center", fontsize=8
+        )
     axes.axvline(1, color=_INK, linewidth=0.7, linestyle=":")
     axes.set_yticks(range(len(figures)), [figure.name for figure in figures], fontsize=8, parse_math=False)
     axes.set(xlim=(0, right), ylim=(len(figures) - 0.5, -0.5), xticks=[])
