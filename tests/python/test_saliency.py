@@ -8,9 +8,9 @@ import timm
 import torch
 from PIL import Image
 
-from oracles import assert_near, normal
+from oracles import normal
 from retrograd import cli
-from retrograd._saliency import attribution, picture
+from retrograd._saliency import attribution, picture, pytorch
 
 CAT = Path(skimage.__path__[0]) / "data" / "chelsea.png"
 # One of timm's own, with some 400,000 weights.
@@ -93,18 +93,21 @@ def test_a_mistake_gets_one_line(tmp_path, capsys, options, cause):
 def test_integrated_gradients_add_up_to_the_change_in_the_score():
     torch.manual_seed(0)
     layers = (torch.nn.Conv2d(3, 4, 3), torch.nn.Tanh(), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
-    model = torch.nn.Sequential(*layers).eval().requires_grad_(False)
-    image, baseline = normal(1, 3, 8, 8), -torch.ones(1, 3, 8, 8)
+    backends = pytorch.backends(torch.nn.Sequential(*layers))
+    image, baseline = normal(1, 8, 8, 3).numpy(), -np.ones((1, 8, 8, 3), "f")
+    change = (backends[0].forward(image)[0] - backends[0].forward(baseline)[0])[0, 2]
     path = attribution.straight_path(image, baseline, 45)
-    for result in attribution.mean_gradients(attribution.backends(model), path, target=2):
-        assert_near(
-            (result.gradient * (image - baseline)).sum(), (model(image) - model(baseline))[0, 2], 1e-3
-        )
+    gradients = [result.gradient for result in attribution.race(backends, path, target=2)]
+    for gradient in (*gradients, attribution.mean_gradient(backends[-1], path, target=2)):
+        assert (gradient * (image - baseline)).sum() == pytest.approx(change, rel=1e-3)
 
 
 def test_the_heat_map_is_hot_where_the_attribution_is_large_and_cold_when_it_is_zero():
-    values = np.zeros((3, 50, 100), "f")
+    values = np.zeros((50, 100, 3), "f")
     assert not picture.heat_map(values, (200, 100)).any()
-    values[1, 5:15, 70:80] = -3
+    values[5:15, 70:80, 1] = -3
     heat = picture.heat_map(values, (200, 100))
     assert (heat[20, 150], heat[80, 50]) == (1, 0)
+    values[0, 0, 0] = np.nan
+    with pytest.raises(ValueError, match="not finite"):
+        picture.heat_map(values, (200, 100))

@@ -1,60 +1,67 @@
-"""The command line of `retrograd saliency`, and its report."""
+"""The command line of `retrograd saliency`."""
 
 import argparse
 from pathlib import Path
 
-from retrograd._saliency import photo, picture
+from retrograd._saliency import attribution, comparison, explain, folder, models, output, photo
+from retrograd._saliency.classifier import Classifier
 
-_METHODS = {"gradient": "gradient", "integrated": "integrated gradients"}
 _MOST_STEPS = 1024
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     add = parser.add_argument
-    add("photo", type=Path, metavar="PHOTO", help="a JPEG, PNG, TIFF or WebP file")
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("saliency.png"),
-        metavar="OUT.png",
-        help="default: %(default)s",
-    )
+    add("photo", type=Path, metavar="PHOTO", help="a JPEG, PNG, TIFF or WebP file, or a folder of them")
+    add("-o", "--output", type=Path, metavar="OUT", help="default: saliency.png, or saliency/ for a folder")
     add(
         "--model",
         default="timm/resnet18.a1_in1k",
         metavar="NAME",
         help="a timm classifier, by name or as a folder (default: %(default)s)",
     )
-    add("--method", choices=_METHODS, default="gradient", help="default: %(default)s")
+    add("--method", choices=("gradient", "integrated"), default="gradient", help="default: %(default)s")
     add("--steps", type=int, default=32, metavar="N", help="of integrated gradients (default: %(default)s)")
 
 
-def run(args: argparse.Namespace) -> None:
-    """Draw the picture and print the report."""
+def run(args: argparse.Namespace) -> int:
+    """Draw the pictures, print the report, and return the exit status."""
     if not 1 <= args.steps <= _MOST_STEPS:
         raise ValueError(f"--steps is {args.steps}, but must be from 1 to {_MOST_STEPS}")
-    original = photo.read(args.photo)
-    _prepare_output(args.output, args.photo)
-
-    # Importing PyTorch takes seconds, which --help and a mistyped path should not wait for.
-    from retrograd._saliency import explain
-
-    result = explain.explain(original, args.model, args.steps if args.method == "integrated" else None)
-    picture.draw(result.photo, result.attribution, (result.prediction, _METHODS[args.method]), args.output)
-    print(f"model:      {args.model}\nprediction: {result.prediction}")
-    print(f"\n{result.comparison}\n\nWrote {args.output}")
+    steps = args.steps if args.method == "integrated" else None
+    # Both check their paths before they load the model, which can take a download.
+    if args.photo.is_dir():
+        return _run_on_folder(args.photo, args.output or Path("saliency"), args.model, steps)
+    _run_on_photo(args.photo, args.output or Path("saliency.png"), args.model, steps)
+    return 0
 
 
-def _prepare_output(output: Path, source: Path) -> None:
-    if output.is_dir():
-        raise ValueError(f"cannot write {output}: it is a folder")
-    if output.suffix.lower() not in picture.SUFFIXES:
-        raise ValueError(f"cannot write {output}: the name must end in one of {', '.join(picture.SUFFIXES)}")
-    if output.exists() and output.samefile(source):
-        raise ValueError(f"cannot write {output}: it is the photo itself")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ValueError(f"cannot make the folder {output.parent}: {error.strerror}") from error
+def _run_on_folder(source: Path, destination: Path, name: str, steps: int | None) -> int:
+    photos = folder.find_photos(source, destination)
+    output.make_folder(destination)
+    model = models.load(name)
+    return folder.draw_all(model, steps, _recipe(name, model, steps), source, photos, destination)
+
+
+def _run_on_photo(source: Path, path: Path, name: str, steps: int | None) -> None:
+    original = photo.read(source)
+    if path.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if path.suffix.lower() not in output.FORMATS:
+        raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(output.FORMATS)}")
+    if path.exists() and path.samefile(source):
+        raise ValueError(f"cannot write {path}: it is the photo itself")
+    output.make_folder(path.parent)
+
+    model = models.load(name)
+    question = explain.ask(model, original, steps)
+    print(f"model:      {name}\nprediction: {question.prediction}\n")
+    backends = [*model.peers(), model.backend]
+    results = attribution.race(backends, question.images, question.target)
+    output.write(question.answer(results[-1].gradient), path, _recipe(name, model, steps))
+    print(f"{comparison.table(backends, results)}\n\nWrote {path}")
+
+
+def _recipe(name: str, model: Classifier, steps: int | None) -> str:
+    method = f"integrated gradients in {steps} steps" if steps else "gradient"
+    return f"{name!a}{' with seeded weights' if model.is_seeded else ''}, {method}"

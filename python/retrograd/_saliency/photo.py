@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+# What counts as a photo in a folder. HEIC cannot be read, but deserves a message rather than silence.
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif", ".bmp", ".gif", ".ppm", ".heic")
+
 
 def read(path: Path) -> Image.Image:
     """Return the photo in RGB, or raise a ValueError that names the cause."""
@@ -20,7 +23,7 @@ def read(path: Path) -> Image.Image:
         cause = _why_unidentified(path)
     except Image.DecompressionBombError as error:
         cause = f"it is too large: {error}"
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except Exception as error:  # Each of Pillow's decoders has its own ways to fail.
         cause = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
     raise ValueError(f"cannot read {path}: {cause}")
 

@@ -1,0 +1,75 @@
+"""A picture for every photo in a folder."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from tqdm import tqdm
+
+from retrograd._saliency import attribution, explain, output, photo
+from retrograd._saliency.classifier import Classifier
+from retrograd._saliency.ranks import Ranks
+
+
+def find_photos(source: Path, destination: Path) -> list[Path]:
+    """Return the photos in and below `source`, relative to it, without hidden ones and our own pictures."""
+    if source.resolve() == destination.resolve():
+        raise ValueError(f"cannot write to {destination}: it is the folder of the photos")
+    photos = sorted(path.relative_to(source) for path in _walk(source, destination.resolve()))
+    if not photos:
+        raise ValueError(f"{source} holds no photos: no name ends in {', '.join(photo.SUFFIXES)}")
+    return photos
+
+
+def _walk(source: Path, destination: Path) -> Iterator[Path]:
+    def complain(error: OSError) -> None:
+        print(f"cannot read {error.filename}: {error.strerror}", file=sys.stderr)
+
+    for parent, folders, files in os.walk(source, onerror=complain):
+        folders[:] = [
+            name for name in folders if name[0] != "." and Path(parent, name).resolve() != destination
+        ]
+        paths = (Path(parent, name) for name in files if name[0] != ".")
+        yield from (path for path in paths if path.suffix.lower() in photo.SUFFIXES and not path.is_fifo())
+
+
+def draw_all(
+    model: Classifier, steps: int | None, recipe: str, source: Path, photos: list[Path], destination: Path
+) -> int:
+    """Draw this process's share of `photos`, and return its exit status."""
+
+    def draw(name: Path) -> str:
+        # The photo's own suffix stays, or a.jpg and a.png would share a picture.
+        path = destination / f"{name}.png"
+        try:
+            # A picture from another model or method is drawn again, but never with seeded weights.
+            if path.is_file() and (model.is_seeded or output.recipe_of(path) in (None, recipe)):
+                return "already done"
+            question = explain.ask(model, photo.read(source / name), steps)
+            gradient = attribution.mean_gradient(model.backend, question.images, question.target)
+            output.make_folder(path.parent)
+            output.write(question.answer(gradient), path, recipe)
+        except (OSError, ValueError) as error:
+            _say(str(error), sys.stderr)
+            return "failed"
+        _say(f"{name}: {question.prediction}", sys.stdout)
+        return "drawn"
+
+    ranks = Ranks()
+    progress = tqdm(photos, unit="photo", leave=False, disable=None if ranks.rank == 0 else True)
+    counts = ranks.total(Counter(draw(name) for name in progress if ranks.claim(str(name))))
+    # Rank 0 ends last and fails for all, since torchrun stops every process when one fails.
+    if counts is None:
+        return 0
+    summary = ", ".join(f"{counts[outcome]} {outcome}" for outcome in ("drawn", "already done", "failed"))
+    _say(f"{summary}. The pictures are in {destination}", sys.stdout)
+    return 1 if counts["failed"] else 0
+
+
+def _say(line: str, stream: TextIO) -> None:
+    """Write once, so that the ranks' lines do not mix, and escape a name that is not valid Unicode."""
+    tqdm.write(line.encode(errors="backslashreplace").decode() + "\n", stream, end="")
+    stream.flush()

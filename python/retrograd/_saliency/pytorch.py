@@ -1,0 +1,82 @@
+"""Any of timm's classifiers, run by PyTorch."""
+
+from functools import partial
+from pathlib import Path
+
+import timm
+import timm.data
+import torch
+
+import retrograd.torch
+from retrograd._saliency import hub
+from retrograd._saliency.classifier import Backend, Backward, Classifier, Floats
+
+
+def load(name: str) -> Classifier:
+    """Load a model of timm's, a timm model on the Hugging Face Hub, or one saved in a folder.
+
+    If the weights of one of timm's own cannot be had, say so and seed them.
+    """
+    hub.quieten()
+    source = _source(name)
+    is_seeded = False
+    try:
+        model = timm.create_model(source, pretrained=True)
+    except Exception as error:  # The Hub's client, its HTTP library and timm share no base class.
+        if ":" in source:
+            raise ValueError(f"cannot load {name} as a timm model: {hub.cause(error)}") from error
+        hub.announce_seeded_weights(name, error)
+        torch.manual_seed(0)
+        model = timm.create_model(source)
+        is_seeded = True
+
+    preprocessing = timm.data.resolve_model_data_config(model)
+    if preprocessing["input_size"][0] != 3 or model.num_classes == 0:
+        raise ValueError(f"{name} is not a classifier of RGB images")
+    subset = timm.data.infer_imagenet_subset(model)
+    classes = timm.data.ImageNetInfo(subset) if subset else None
+    stock, ours = backends(model)
+    return Classifier(
+        backend=ours,
+        peers=lambda: [stock],
+        preprocessing=preprocessing,
+        label=lambda index: classes.index_to_description(index).partition(",")[0] if classes else None,
+        is_seeded=is_seeded,
+    )
+
+
+def backends(model: torch.nn.Module) -> list[Backend]:
+    """Freeze the model, and return it on the stock kernels and on ours."""
+    # Channels-last is stock PyTorch's fastest layout.
+    model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
+    forward = partial(_forward, model)
+    return [
+        Backend("stock PyTorch", forward),
+        Backend("retrograd in PyTorch", forward, retrograd.torch.enable),
+    ]
+
+
+def _forward(model: torch.nn.Module, images: Floats) -> tuple[Floats, Backward]:
+    x = torch.from_numpy(images).permute(0, 3, 1, 2).requires_grad_()
+    scores = model(x)
+
+    def backward(dy: Floats) -> Floats:
+        return torch.autograd.grad(scores, x, torch.from_numpy(dy))[0].permute(0, 2, 3, 1).numpy()
+
+    return scores.detach().numpy(), backward
+
+
+def _source(name: str) -> str:
+    """Return `name` as timm.create_model spells it."""
+    if (Path(name) / "config.json").is_file():
+        return f"local-dir:{name}"
+    own = name.removeprefix("timm/")
+    if "/" in own:
+        return f"hf-hub:{name}"
+    if not timm.is_model(own):
+        raise ValueError(f"timm has no model {name!r}; its names look like timm/resnet50.a1_in1k")
+    architecture, _, tag = own.partition(".")
+    known = timm.list_pretrained(f"{architecture}.*")
+    if tag and own not in known:
+        raise ValueError(f"timm has no weights {name!r}; it has {', '.join(known) or 'none for that model'}")
+    return own
