@@ -15,7 +15,7 @@ ConvGeometry geometry_for(const ConvProblem& problem, const Queue& queue, std::o
     throw InvalidArgument(
         concat("algorithm is 'winograd', but ", queue.gpu().info().name, " has only 'direct'"));
   }
-  return {problem, queue.gpu().compute_units(), tile};
+  return {problem, queue.gpu().hardware(), tile};
 }
 
 std::shared_ptr<const Memory> phase_table(const ConvGeometry& geometry, Gpu& gpu) {

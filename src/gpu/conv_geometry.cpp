@@ -70,8 +70,8 @@ int runs_along_row(const ImageStrides& strides) {
 
 }  // namespace
 
-ConvGeometry::ConvGeometry(const ConvProblem& problem, int compute_units, std::optional<int> tile)
-    : problem_(problem), tile_(tile ? *tile : quickest_tile(compute_units)) {}
+ConvGeometry::ConvGeometry(const ConvProblem& problem, const Hardware& hardware, std::optional<int> tile)
+    : problem_(problem), tile_(tile ? *tile : quickest_tile(hardware)) {}
 
 std::vector<Phase> ConvGeometry::phases() const {
   std::vector<Phase> phases;
@@ -112,15 +112,17 @@ Index ConvGeometry::tile_count(const ConvTile& tile) const {
 }
 
 // All the tiles sum in the same order, so the choice changes no bit of the result.
-int ConvGeometry::quickest_tile(int compute_units) const {
+int ConvGeometry::quickest_tile(const Hardware& hardware) const {
   // In multiply-adds: bringing one value into shared memory, with its address, and reading one out of it.
   constexpr double kLoadCost = 16;
   constexpr double kReadCost = 1;
+  // A CPU runs a group's threads in turn, and so puts every accumulator away and back at each barrier.
+  const double barrier_cost = hardware.is_cpu ? 32 : 0;
   const auto cost = [&](const ConvTile& tile) {
-    const double step = tile.pixels * tile.channels + kLoadCost * (tile.pixels + tile.channels) +
+    const double step = tile.pixels * tile.channels * (1 + barrier_cost / tile.depth) + kLoadCost * (tile.pixels + tile.channels) +
                         kReadCost * tile.threads() * (tile.thread_pixels + tile.thread_channels);
     // A unit with a single group has nothing to do while that waits for memory.
-    return step * static_cast<double>(std::max<Index>(ceil_div(tile_count(tile), compute_units), 2));
+    return step * static_cast<double>(std::max<Index>(ceil_div(tile_count(tile), hardware.compute_units), 2));
   };
   return static_cast<int>(std::ranges::min_element(kConvTiles, {}, cost) - kConvTiles.begin());
 }

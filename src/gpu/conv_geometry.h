@@ -12,8 +12,8 @@ namespace retrograd::gpu {
 
 class ConvGeometry {
  public:
-  // Without a `tile`, it takes the one of kConvTiles that should be quickest on so many compute units.
-  ConvGeometry(const ConvProblem& problem, int compute_units, std::optional<int> tile = {});
+  // Without a `tile`, it takes the one of kConvTiles that should be quickest on that hardware.
+  ConvGeometry(const ConvProblem& problem, const Hardware& hardware, std::optional<int> tile = {});
 
   [[nodiscard]] const ConvProblem& problem() const { return problem_; }
   [[nodiscard]] bool is_depthwise() const { return problem_.group_inputs() == 1; }
@@ -40,7 +40,7 @@ class ConvGeometry {
   [[nodiscard]] Index pitch() const;
   [[nodiscard]] Index tap_floats() const;
   [[nodiscard]] Index tile_count(const ConvTile& tile) const;
-  [[nodiscard]] int quickest_tile(int compute_units) const;
+  [[nodiscard]] int quickest_tile(const Hardware& hardware) const;
 
   ConvProblem problem_;
   int tile_;

@@ -128,10 +128,10 @@ TEST(GpuConv, EveryTileGivesTheSameBits) {
 }
 
 TEST(GpuConv, SmallLayersGetSmallTilesOnALargeGpu) {
-  constexpr int kH100Units = 132;
+  static constexpr gpu::Hardware kH100{.compute_units = 132};
   const auto tile_for = [](const Shape& input, const Shape& filter) {
     const gpu::ConvTile tile =
-        gpu::ConvGeometry(validate_conv(DType::float32, input, filter, {}), kH100Units).tile();
+        gpu::ConvGeometry(validate_conv(DType::float32, input, filter, {}), kH100).tile();
     return Shape{tile.pixels, tile.channels};
   };
   EXPECT_EQ(tile_for({64, 256, 56, 56}, {64, 256, 1, 1}), (Shape{128, 128}));

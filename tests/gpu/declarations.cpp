@@ -97,6 +97,8 @@ namespace opencl {
 static_assert(kAllocationFailure == CL_MEM_OBJECT_ALLOCATION_FAILURE);
 static_assert(kOutOfHostMemory == CL_OUT_OF_HOST_MEMORY);
 static_assert(kInvalidBufferSize == CL_INVALID_BUFFER_SIZE);
+static_assert(kDeviceType == CL_DEVICE_TYPE);
+static_assert(kDeviceTypeCpu == CL_DEVICE_TYPE_CPU);
 static_assert(kDeviceTypeGpu == CL_DEVICE_TYPE_GPU);
 static_assert(kDeviceTypeAll == CL_DEVICE_TYPE_ALL);
 static_assert(kQueueOutOfOrder == CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);

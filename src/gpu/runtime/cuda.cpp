@@ -107,7 +107,7 @@ struct CudaModule final : Module {
 class CudaGpu final : public Gpu {
  public:
   explicit CudaGpu(int ordinal)
-      : Gpu(info_of(ordinal), attribute_of(ordinal, kMultiprocessorCount)),
+      : Gpu(info_of(ordinal), {.compute_units = attribute_of(ordinal, kMultiprocessorCount)}),
         ordinal_(ordinal),
         context_(query("cuDevicePrimaryCtxRetain", api().retain_primary_context, device_at(ordinal))) {
     const Current current(context_);

@@ -44,6 +44,11 @@ DeviceInfo info_of(Handle device) {
           .model = text_info(api().get_device_info, device, kDeviceName)};
 }
 
+Hardware hardware_of(Handle device) {
+  return {.compute_units = static_cast<int>(info<Uint>(api().get_device_info, device, kDeviceMaxComputeUnits)),
+          .is_cpu = (info<Bits>(api().get_device_info, device, kDeviceType) & kDeviceTypeCpu) != 0};
+}
+
 struct OpenClModule final : Module {
   std::vector<Owned> kernels;
   // A kernel object holds its arguments until it is enqueued.
@@ -54,7 +59,7 @@ class OpenClGpu final : public Gpu {
  public:
   OpenClGpu(Handle context, Handle device)
       : Gpu(info_of(device),
-            static_cast<int>(opencl::info<Uint>(api().get_device_info, device, kDeviceMaxComputeUnits))),
+            hardware_of(device)),
         context_(retained(context, api().retain_context, api().release_context)),
         device_(device) {}
 

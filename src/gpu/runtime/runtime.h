@@ -48,6 +48,12 @@ class Module {
   virtual ~Module() = default;
 };
 
+// What the choice of a tile depends on.
+struct Hardware {
+  int compute_units;
+  bool is_cpu = false;
+};
+
 class Gpu {
  public:
   Gpu(const Gpu&) = delete;
@@ -55,7 +61,7 @@ class Gpu {
   virtual ~Gpu() = default;
 
   [[nodiscard]] const DeviceInfo& info() const { return info_; }
-  [[nodiscard]] int compute_units() const { return compute_units_; }
+  [[nodiscard]] const Hardware& hardware() const { return hardware_; }
 
   // Compiles a program the first time that it is asked for.
   const Module& module(const Program& program);
@@ -71,14 +77,14 @@ class Gpu {
   [[nodiscard]] virtual std::optional<Binding> find(const void* address, Index low, Index high) const = 0;
 
  protected:
-  Gpu(DeviceInfo info, int compute_units) : info_(std::move(info)), compute_units_(compute_units) {}
+  Gpu(DeviceInfo info, const Hardware& hardware) : info_(std::move(info)), hardware_(hardware) {}
 
  private:
   virtual std::unique_ptr<Module> compile(const Program& program) = 0;
   virtual std::shared_ptr<Memory> copy_of(std::span<const std::byte> contents) = 0;
 
   DeviceInfo info_;
-  int compute_units_;
+  Hardware hardware_;
   std::mutex modules_mutex_;
   std::map<Program, std::unique_ptr<Module>> modules_;
   std::mutex tables_mutex_;
