@@ -33,7 +33,11 @@ void conv_input_grad(const ConstView& dy, const ConstView& filter, const View& d
   const ConvProblem problem = validate_conv(weights, dx.shape(), options, run_options.device != nullptr);
   const ConvOperands operands{dy, dx, run_options.add, run_options.gate};
   validate_operands(problem, operands, &weights);
-  if (problem.on_device) return gpu::conv_input_grad(problem, weights, operands, *run_options.device);
+  if (const Device* device = run_options.device) {
+    return traced(
+        "conv_input_grad", [&] { gpu::conv_input_grad(problem, weights, operands, *device); },
+        [&] { return to_string(problem) + ": queued on " + device->describe(); });
+  }
   const bool plain = runs_on_reference(problem);
   traced(
       "conv_input_grad",
@@ -69,8 +73,10 @@ ConvInputGrad::ConvInputGrad(const ConstView& filter, const Shape& input_shape, 
 void ConvInputGrad::run(const ConstView& dy, const View& dx, const ConvRunOptions& options) const {
   const ConvOperands operands{dy, dx, options.add, options.gate};
   validate_operands(state_->problem, operands);
-  if (const auto* plan = std::get_if<gpu::ConvPlan>(&state_->plan))
-    return plan->run(operands, options.device);
+  if (const auto* plan = std::get_if<gpu::ConvPlan>(&state_->plan)) {
+    return traced(
+        "conv_input_grad", [&] { plan->run(operands, options.device); }, [&] { return describe(); });
+  }
   if (options.device != nullptr) {
     throw InvalidArgument("conv_input_grad: a device is given, but the plan was made for the CPU");
   }

@@ -18,20 +18,26 @@ bool suits_vectors(const ConstView& dy) {
 
 void relu_grad(const ConstView& dy, const ConstView& x, const View& dx, const ReluOptions& options) {
   const ReluProblem problem = validate_relu(dy, x, dx, options);
-  if (options.device != nullptr) return gpu::relu_grad(problem, *options.device);
   const auto run = suits_vectors(dy) ? cpu::relu_grad : reference::relu_grad;
   traced(
-      "relu_grad", [&] { run(problem, options.executor); },
+      "relu_grad",
+      [&] {
+        if (options.device != nullptr) return gpu::relu_grad(problem, *options.device);
+        run(problem, options.executor);
+      },
       [&] { return concat(dy.dtype(), ", ", dy.shape()); });
 }
 
 void batch_norm_grad(const ConstView& dy, const ConstView& x, const BatchNormParameters& parameters,
                      const BatchNormGradients& gradients, const BatchNormOptions& options) {
   const BatchNormProblem problem = validate_batch_norm(dy, x, parameters, gradients, options);
-  if (options.device != nullptr) return gpu::batch_norm_grad(problem, *options.device);
   const auto run = suits_vectors(dy) ? cpu::batch_norm_grad : reference::batch_norm_grad;
   traced(
-      "batch_norm_grad", [&] { run(problem, options.executor); },
+      "batch_norm_grad",
+      [&] {
+        if (options.device != nullptr) return gpu::batch_norm_grad(problem, *options.device);
+        run(problem, options.executor);
+      },
       [&] { return concat(dy.dtype(), ", ", dy.shape(), ", parameters ", parameters.mean.shape()); });
 }
 

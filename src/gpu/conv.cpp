@@ -89,7 +89,7 @@ void ConvPlan::run(const ConvOperands& operands, const Device* device) const {
 
 std::string ConvPlan::describe() const {
   const ConvTile& tile = geometry_.tile();
-  return concat(to_string(geometry_.problem()), "; ",
+  return concat(to_string(geometry_.problem()), ": ",
                 geometry_.is_depthwise()
                     ? "depthwise"
                     : concat("direct, tiles of ", tile.pixels, " pixels x ", tile.channels, " channels"),

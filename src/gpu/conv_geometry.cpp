@@ -119,7 +119,8 @@ int ConvGeometry::quickest_tile(const Hardware& hardware) const {
   // A CPU runs a group's threads in turn, and so puts every accumulator away and back at each barrier.
   const double barrier_cost = hardware.is_cpu ? 32 : 0;
   const auto cost = [&](const ConvTile& tile) {
-    const double step = tile.pixels * tile.channels * (1 + barrier_cost / tile.depth) + kLoadCost * (tile.pixels + tile.channels) +
+    const double step = tile.pixels * tile.channels * (1 + barrier_cost / tile.depth) +
+                        kLoadCost * (tile.pixels + tile.channels) +
                         kReadCost * tile.threads() * (tile.thread_pixels + tile.thread_channels);
     // A unit with a single group has nothing to do while that waits for memory.
     return step * static_cast<double>(std::max<Index>(ceil_div(tile_count(tile), hardware.compute_units), 2));

@@ -40,6 +40,7 @@ static_assert(!is_passed_alike<int*, std::size_t*>() && !is_passed_alike<void*, 
 
 namespace cuda {
 
+static_assert(sizeof(PoolProperties) == sizeof(CUmemPoolProps));
 static_assert(kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
 static_assert(kMultiprocessorCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);

@@ -1,5 +1,5 @@
 // The parts of the CUDA driver (11.2 or later) and of NVRTC that we call, declared here so that building
-// needs no toolkit. A test holds each signature and constant against NVIDIA's headers.
+// needs no toolkit. tests/gpu/declarations.cpp holds each signature and constant against NVIDIA's headers.
 #pragma once
 
 #include <array>

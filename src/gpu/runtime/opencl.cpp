@@ -45,8 +45,9 @@ DeviceInfo info_of(Handle device) {
 }
 
 Hardware hardware_of(Handle device) {
-  return {.compute_units = static_cast<int>(info<Uint>(api().get_device_info, device, kDeviceMaxComputeUnits)),
-          .is_cpu = (info<Bits>(api().get_device_info, device, kDeviceType) & kDeviceTypeCpu) != 0};
+  return {
+      .compute_units = static_cast<int>(info<Uint>(api().get_device_info, device, kDeviceMaxComputeUnits)),
+      .is_cpu = (info<Bits>(api().get_device_info, device, kDeviceType) & kDeviceTypeCpu) != 0};
 }
 
 struct OpenClModule final : Module {
@@ -58,8 +59,7 @@ struct OpenClModule final : Module {
 class OpenClGpu final : public Gpu {
  public:
   OpenClGpu(Handle context, Handle device)
-      : Gpu(info_of(device),
-            hardware_of(device)),
+      : Gpu(info_of(device), hardware_of(device)),
         context_(retained(context, api().retain_context, api().release_context)),
         device_(device) {}
 
