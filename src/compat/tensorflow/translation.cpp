@@ -174,10 +174,10 @@ void Translation::split_into_groups(Call& call, std::int64_t channels) const {
     call.options.groups = std::max<std::int64_t>(channels, 1);
     shape[0] *= channels;
   } else {
-    if (shape[1] == 0 || channels % shape[1] != 0) {
-      refuse("third size must divide the ", channels, " channels of input_sizes");
+    if (shape[1] == 0 || channels == 0 || channels % shape[1] != 0) {
+      refuse("third size must divide the ", channels, " channels of input_sizes into one or more groups");
     }
-    call.options.groups = std::max<std::int64_t>(channels / shape[1], 1);
+    call.options.groups = channels / shape[1];
     if (shape[0] % call.options.groups != 0) {
       refuse("last size must be a multiple of its ", call.options.groups, " groups");
     }
