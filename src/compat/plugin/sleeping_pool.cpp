@@ -1,5 +1,7 @@
 #include "compat/plugin/sleeping_pool.h"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <chrono>
 #include <system_error>
@@ -42,6 +44,7 @@ int SleepingPool::claim(Job& job) {
 }
 
 void SleepingPool::serve() {
+  pthread_setname_np(pthread_self(), "retrograd");
   std::unique_lock lock(mutex_);
   while (true) {
     posted_.wait(lock, [this] { return closing_ || !open_.empty(); });
