@@ -28,7 +28,7 @@ BatchNormArguments arrange(const BatchNormProblem& problem) {
   for (int axis = 0; axis < mean.rank(); ++axis) axes[axis].kind = mean.shape()[axis] == 1 ? kRow : kColumn;
   sort_by_memory(axes, dx ? kNormDx : kNormDy);
   const int inner_kind = axes.front().kind;
-  std::ranges::stable_partition(axes, [&](const Axis& axis) { return axis.kind == inner_kind; });
+  std::stable_partition(axes.begin(), axes.end(), [&](const Axis& axis) { return axis.kind == inner_kind; });
   merge(axes);
 
   BatchNormArguments arguments{};

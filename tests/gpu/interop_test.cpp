@@ -72,7 +72,7 @@ class CudaInterop : public testing::Test {
   }
 
   const Device first{"cuda"};
-  const gpu::cuda::Api cuda;
+  gpu::cuda::Api cuda;
   const DeviceBuffer filter = buffer_of({1, 10}, first);
   const DeviceBuffer dy = buffer_of({2, 3}, first);
   const DeviceBuffer dx = buffer_of(Floats(3, kUntouched), first);

@@ -1,8 +1,8 @@
 // The runtimes do not know which operator they serve, so their errors get its name on the way out.
 #pragma once
 
+#include <memory>
 #include <new>
-#include <stdexcept>
 #include <string>
 
 #include "core/text.h"
@@ -12,12 +12,12 @@ namespace retrograd::gpu {
 
 class OutOfMemory : public std::bad_alloc {
  public:
-  explicit OutOfMemory(const std::string& message) : message_(message) {}
-  [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
+  explicit OutOfMemory(const std::string& message) : message_(std::make_shared<const std::string>(message)) {}
+  [[nodiscard]] const char* what() const noexcept override { return message_->c_str(); }
 
  private:
   // Unlike a string, it can be copied without throwing.
-  std::runtime_error message_;
+  std::shared_ptr<const std::string> message_;
 };
 
 template <class Run>
