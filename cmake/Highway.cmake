@@ -39,6 +39,8 @@ if(NOT retrograd_highway_folders)
 endif()
 add_library(retrograd_highway INTERFACE)
 target_include_directories(retrograd_highway SYSTEM INTERFACE ${retrograd_highway_folders})
+# In unoptimized and sanitized builds, its assertions would call into its library.
+target_compile_definitions(retrograd_highway INTERFACE HWY_IS_DEBUG_BUILD=0)
 if(RETROGRAD_ISAS STREQUAL baseline)
   target_compile_definitions(retrograd_highway INTERFACE HWY_COMPILE_ONLY_STATIC)
 elseif(NOT RETROGRAD_ISAS STREQUAL all)
