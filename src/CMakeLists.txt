@@ -1,5 +1,6 @@
 # The objects serve both the shared library and the tests, which reach below the public interface.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp problem/*.cpp reference/*.cpp cpu/*.cpp gpu/*.cpp api/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp problem/*.cpp reference/*.cpp cpu/*.cpp gpu/*.cpp api/*.cpp
+     network/*.cpp)
 add_library(retrograd_objects OBJECT ${sources})
 target_include_directories(retrograd_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" "${CMAKE_CURRENT_SOURCE_DIR}")
 include(${PROJECT_SOURCE_DIR}/cmake/GpuKernels.cmake)

@@ -99,6 +99,34 @@ Padding Argument::padding() const {
   return {.top = top, .bottom = bottom, .left = left, .right = right};
 }
 
+ConvAlgorithm Argument::algorithm() const {
+  return choice<ConvAlgorithm>({{"auto", ConvAlgorithm::automatic},
+                                {"direct", ConvAlgorithm::direct},
+                                {"winograd", ConvAlgorithm::winograd}});
+}
+
+ResampleOptions resample_convention(const char* operation, nb::handle mode, nb::handle coordinates,
+                                    nb::handle rounding) {
+  ResampleOptions options{.mode = Argument(operation, "mode", mode)
+                                      .choice<ResampleMode>({{"nearest", ResampleMode::nearest},
+                                                             {"linear", ResampleMode::linear}})};
+  if (!coordinates.is_none()) {
+    options.coordinates =
+        Argument(operation, "coordinates", coordinates)
+            .choice<ResampleCoordinates>({{"asymmetric", ResampleCoordinates::asymmetric},
+                                          {"half_pixel", ResampleCoordinates::half_pixel},
+                                          {"align_corners", ResampleCoordinates::align_corners}});
+  }
+  if (!rounding.is_none()) {
+    options.rounding = Argument(operation, "rounding", rounding)
+                           .choice<ResampleRounding>({{"floor", ResampleRounding::floor},
+                                                      {"ceil", ResampleRounding::ceil},
+                                                      {"half_down", ResampleRounding::half_down},
+                                                      {"half_up", ResampleRounding::half_up}});
+  }
+  return options;
+}
+
 nb::tuple to_tuple(const Dims& dims) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(dims.rank()));
   if (!tuple.is_valid()) throw nb::python_error();

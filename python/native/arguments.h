@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "retrograd/conv.h"
+#include "retrograd/resample.h"
 #include "retrograd/view.h"
 
 namespace retrograd::python {
@@ -41,6 +42,7 @@ class Argument {
   [[nodiscard]] Shape shape() const;
   [[nodiscard]] HeightWidth height_width() const;
   [[nodiscard]] Padding padding() const;
+  [[nodiscard]] ConvAlgorithm algorithm() const;
 
   template <class Value>
   [[nodiscard]] Value choice(std::initializer_list<std::pair<const char*, Value>> choices) const {
@@ -66,5 +68,14 @@ class Argument {
 };
 
 nb::tuple to_tuple(const Dims& dims);
+
+ResampleOptions resample_convention(const char* operation, nb::handle mode, nb::handle coordinates,
+                                    nb::handle rounding);
+
+/// nanobind refuses None unless each argument is marked as taking it.
+template <class Result, class... Arguments>
+void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
+  module.def(name, function, ((void)sizeof(Arguments), nb::arg().none())...);
+}
 
 }  // namespace retrograd::python

@@ -8,6 +8,8 @@
 
 #include "arguments.h"
 #include "array.h"
+#include "layers.h"
+#include "network.h"
 #include "placement.h"
 #include "pytorch.h"
 #include "raw_ops.h"
@@ -31,10 +33,7 @@ struct ConvSetup {
                 .padding = Argument(kConv, "padding", padding).padding(),
                 .dilation = Argument(kConv, "dilation", dilation).height_width(),
                 .groups = Argument(kConv, "groups", groups).integer(),
-                .algorithm = Argument(kConv, "algorithm", algorithm)
-                                 .choice<ConvAlgorithm>({{"auto", ConvAlgorithm::automatic},
-                                                         {"direct", ConvAlgorithm::direct},
-                                                         {"winograd", ConvAlgorithm::winograd}})} {}
+                .algorithm = Argument(kConv, "algorithm", algorithm).algorithm()} {}
 
   [[nodiscard]] ConvOptions options_for(const Copies& placed) const {
     ConvOptions complete = options;
@@ -157,28 +156,12 @@ nb::object resample(Object dy_value, Object input_shape, Object mode, Object coo
   constexpr const char* kName = "resample_grad";
   const Array dy = Array::operand({kName, "dy", dy_value});
   const Placement place({kName, "device", device}, dy);
-  ResampleOptions options{.mode = Argument(kName, "mode", mode)
-                                      .choice<ResampleMode>({{"nearest", ResampleMode::nearest},
-                                                             {"linear", ResampleMode::linear}}),
-                          .scales = Argument(kName, "scales", scales).reals(),
-                          .input_offsets = Argument(kName, "input_offsets", input_offsets).reals(),
-                          .output_offsets = Argument(kName, "output_offsets", output_offsets).reals(),
-                          .executor = dy.executor(),
-                          .device = place.device()};
-  if (!coordinates.is_none()) {
-    options.coordinates =
-        Argument(kName, "coordinates", coordinates)
-            .choice<ResampleCoordinates>({{"asymmetric", ResampleCoordinates::asymmetric},
-                                          {"half_pixel", ResampleCoordinates::half_pixel},
-                                          {"align_corners", ResampleCoordinates::align_corners}});
-  }
-  if (!rounding.is_none()) {
-    options.rounding = Argument(kName, "rounding", rounding)
-                           .choice<ResampleRounding>({{"floor", ResampleRounding::floor},
-                                                      {"ceil", ResampleRounding::ceil},
-                                                      {"half_down", ResampleRounding::half_down},
-                                                      {"half_up", ResampleRounding::half_up}});
-  }
+  ResampleOptions options = resample_convention(kName, mode, coordinates, rounding);
+  options.scales = Argument(kName, "scales", scales).reals();
+  options.input_offsets = Argument(kName, "input_offsets", input_offsets).reals();
+  options.output_offsets = Argument(kName, "output_offsets", output_offsets).reals();
+  options.executor = dy.executor();
+  options.device = place.device();
   const Array dx = dy.output({kName, "out", out}, Argument(kName, "input_shape", input_shape).shape());
   place.run({dy.view()}, {dx.view()},
             [&](const Copies& placed) { resample_grad(placed(dy.view()), placed(dx.view()), options); });
@@ -197,12 +180,6 @@ nb::dict device_models() {
   nb::dict models;
   for (const DeviceInfo& info : list_devices()) models[info.name.c_str()] = info.model.c_str();
   return models;
-}
-
-// nanobind refuses None unless each argument is marked as taking it.
-template <class Result, class... Arguments>
-void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
-  module.def(name, function, ((void)sizeof(Arguments), nb::arg().none())...);
 }
 
 void translate_type_error(const std::exception_ptr& error, void* /*payload*/) {
@@ -234,6 +211,8 @@ void define_module(nb::module_& module) {
   module.def("instruction_set", instruction_set);
   module.def("devices", device_models);
   module.def("version", version);
+  define_layer_gradients(module);
+  define_network(module);
   define_raw_ops(module);
 }
 

@@ -4,8 +4,10 @@
 
 #include <vector>
 
+#include "problem/activation.h"
 #include "problem/batch_norm.h"
 #include "problem/conv.h"
+#include "problem/pool.h"
 #include "problem/relu.h"
 #include "problem/resample.h"
 
@@ -25,6 +27,8 @@ class ConvPlan {
 };
 
 void relu_grad(const ReluProblem& problem, Executor* executor);
+void activation_grad(const ActivationProblem& problem, Executor* executor);
+void max_pool_grad(const MaxPoolProblem& problem, Executor* executor);
 void batch_norm_grad(const BatchNormProblem& problem, Executor* executor);
 void resample_grad(const ResampleProblem& problem, Executor* executor);
 

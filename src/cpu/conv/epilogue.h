@@ -4,6 +4,7 @@
 //   v = gate > 0 ? v : 0
 //   v = gate_bits ? v : v * leak
 //   active_bits = lower < v < upper;  v = clamp(v, lower, upper), or v * leak where it is not active
+//   slopes = curve'(v);  v = curve(v), or without a curve v = v * slopes
 #pragma once
 
 #include <cstddef>
@@ -11,6 +12,7 @@
 #include <optional>
 
 #include "cpu/conv/tensor.h"
+#include "retrograd/activation.h"
 
 namespace retrograd::cpu::conv {
 
@@ -29,11 +31,20 @@ constexpr Index bit_bytes_per_pixel(Index channels, Index lanes) {
 struct Epilogue {
   // Whether sums are stored as they are.
   [[nodiscard]] bool is_plain() const { return !add && !gate && !is_for_layers(); }
-  [[nodiscard]] bool has_bits() const { return gate_bits != nullptr || active_bits != nullptr; }
+  // Slopes count as bits, since they too are kept by whole vectors.
+  [[nodiscard]] bool has_bits() const {
+    return gate_bits != nullptr || active_bits != nullptr || slopes != nullptr;
+  }
   // Whether it has any of the steps that only a network's layers use.
   [[nodiscard]] bool is_for_layers() const { return bias != nullptr || clamp || has_bits(); }
   // Whether a kernel may write the target itself.
   [[nodiscard]] bool is_bypassed() const { return is_plain() && target.is_native(); }
+
+  void set_bit_strides(Index channels, Index rows, Index columns, Index lanes) {
+    bit_strides.column = bit_bytes_per_pixel(channels, lanes);
+    bit_strides.row = columns * bit_strides.column;
+    bit_strides.image = rows * bit_strides.row;
+  }
 
   // `add` and `gate` have the target's type, and either may be the target itself.
   Tensor target = {};
@@ -45,7 +56,10 @@ struct Epilogue {
   float leak = 0;
   const std::byte* gate_bits = nullptr;
   std::byte* active_bits = nullptr;  // Only with `clamp`.
-  Tensor bit_strides = {};           // Filled in by the engine.
+  // In place of a clamp and its bits. Each pixel has a whole number of vectors.
+  std::optional<Activation::Kind> curve = {};
+  float* slopes = nullptr;
+  Tensor bit_strides = {};  // Filled in by the engine.
 };
 
 }  // namespace retrograd::cpu::conv

@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/conv/kernels/finish.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/activation/curves-inl.h"
 #include "cpu/conv/kernels/strided-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -145,6 +146,31 @@ void along_layer(const Epilogue& epilogue, const Operands& operands, const Patch
   }
 }
 
+// The same, for an activation that keeps its slopes.
+void along_curve(const Epilogue& epilogue, const Operands& operands, const Patch sums, Index pixels,
+                 conv::Span channels, Index bits, Index bit_step) {
+  const Operands to = operands;
+  const float* const bias = epilogue.bias != nullptr ? epilogue.bias + channels.first : nullptr;
+  const std::optional<Activation::Kind> curve = epilogue.curve;
+  for (Index x = 0; x < pixels; ++x, bits += bit_step) {
+    float* const slopes = epilogue.slopes + bits / kBitBytes * kLanes;
+    for (Index c = 0; c < channels.count; c += kLanes) {
+      const Index count = std::min<Index>(channels.count - c, kLanes);
+      V value = load(sums.data + x * sums.column + c);
+      if (bias != nullptr) value = hn::Add(value, load(bias + c, count));
+      value = add_and_gate<float, false>(value, to, x, c, count);
+      if (curve) {
+        const CurvePoint point = curve_at(*curve, value);
+        store(point.slope, slopes + c);
+        value = point.value;
+      } else {
+        value = hn::Mul(value, load(slopes + c));
+      }
+      write<float, false>(value, to, x, c, count);
+    }
+  }
+}
+
 template <class T>
 void finish_typed(const Epilogue& epilogue, const conv::Box& box, const Patch& sums) {
   constexpr Index kElement = sizeof(T);
@@ -179,8 +205,10 @@ void finish_typed(const Epilogue& epilogue, const conv::Box& box, const Patch& s
       const Tensor& bits = epilogue.bit_strides;
       const Index first = box.image * bits.image + (box.rows.first + y * box.rows.step) * bits.row +
                           box.columns.first * bits.column + box.channels.first / kLanes * kBitBytes;
-      (dense ? along_layer<true> : along_layer<false>)(epilogue, to, sums.at(y, 0), pixels, box.channels,
-                                                       first, box.columns.step * bits.column);
+      const auto along = epilogue.slopes != nullptr ? along_curve
+                         : dense                    ? along_layer<true>
+                                                    : along_layer<false>;
+      along(epilogue, to, sums.at(y, 0), pixels, box.channels, first, box.columns.step * bits.column);
     } else if (by_pixels) {
       (dense ? along_pixels<T, true> : along_pixels<T, false>)(to, sums.at(y, 0), pixels, channels);
     } else {

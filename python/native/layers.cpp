@@ -1,0 +1,128 @@
+#include "layers.h"
+
+#include <cmath>
+
+#include "array.h"
+
+namespace retrograd::python {
+namespace {
+
+using Object = nb::handle;
+
+bool flag(const Argument& argument) {
+  if (argument.value().ptr() != Py_True && argument.value().ptr() != Py_False) {
+    argument.refuse(PyExc_TypeError, "True or False");
+  }
+  return argument.value().ptr() == Py_True;
+}
+
+PoolOptions pool_options(const char* operation, Object window, Object stride, Object padding,
+                         Object ceil_mode) {
+  PoolOptions options{.window = Argument(operation, "window", window).height_width(),
+                      .padding = Argument(operation, "padding", padding).padding(),
+                      .ceil_mode = flag({operation, "ceil_mode", ceil_mode})};
+  if (!stride.is_none()) options.stride = Argument(operation, "stride", stride).height_width();
+  return options;
+}
+
+// Calls `write(dx, executor)` without the GIL.
+template <class Write>
+nb::object gradient(const Array& dy, const Argument& out, const Shape& shape, const Write& write) {
+  const Array dx = dy.output(out, shape);
+  {
+    const nb::gil_scoped_release release;
+    write(dx.view(), dy.executor());
+  }
+  return dx.result();
+}
+
+nb::object activation(Object dy_value, Object x_value, Object name, Object slope, Object lower, Object upper,
+                      Object out) {
+  constexpr const char* kName = "activation_grad";
+  const Array dy = Array::input({kName, "dy", dy_value});
+  const Array x = Array::input({kName, "x", x_value});
+  const Activation function = activation_named(kName, name, slope, lower, upper);
+  return gradient(dy, {kName, "out", out}, dy.shape(), [&](const View& dx, Executor* executor) {
+    activation_grad(dy.view(), x.view(), dx, function, executor);
+  });
+}
+
+nb::object max_pool(Object dy_value, Object x_value, Object window, Object stride, Object padding,
+                    Object dilation, Object ceil_mode, Object out) {
+  constexpr const char* kName = "max_pool_grad";
+  const Array dy = Array::input({kName, "dy", dy_value});
+  const Array x = Array::input({kName, "x", x_value});
+  const PoolOptions options = max_pool_options(kName, window, stride, padding, dilation, ceil_mode);
+  return gradient(dy, {kName, "out", out}, x.shape(), [&](const View& dx, Executor* executor) {
+    max_pool_grad(dy.view(), x.view(), dx, options, executor);
+  });
+}
+
+nb::object average_pool(Object dy_value, Object input_shape, Object window, Object stride, Object padding,
+                        Object ceil_mode, Object include_padding, Object out) {
+  constexpr const char* kName = "average_pool_grad";
+  const Array dy = Array::input({kName, "dy", dy_value});
+  const PoolOptions options =
+      average_pool_options(kName, window, stride, padding, ceil_mode, include_padding);
+  return gradient(
+      dy, {kName, "out", out}, Argument(kName, "input_shape", input_shape).shape(),
+      [&](const View& dx, Executor* executor) { average_pool_grad(dy.view(), dx, options, executor); });
+}
+
+nb::object adaptive_average_pool(Object dy_value, Object input_shape, Object out) {
+  constexpr const char* kName = "adaptive_average_pool_grad";
+  const Array dy = Array::input({kName, "dy", dy_value});
+  return gradient(
+      dy, {kName, "out", out}, Argument(kName, "input_shape", input_shape).shape(),
+      [&](const View& dx, Executor* executor) { adaptive_average_pool_grad(dy.view(), dx, executor); });
+}
+
+}  // namespace
+
+Activation activation_named(const char* operation, Object name, Object slope, Object lower, Object upper) {
+  const Argument function(operation, "function", name);
+  auto result = function.choice<Activation>({{"relu", Activation::relu()},
+                                             {"relu6", Activation::relu6()},
+                                             {"clip", Activation::clip(-HUGE_VAL, HUGE_VAL)},
+                                             {"leaky_relu", Activation::leaky_relu(0.01)},
+                                             {"silu", Activation::silu()},
+                                             {"gelu", Activation::gelu()},
+                                             {"gelu_tanh", Activation::gelu_tanh()},
+                                             {"sigmoid", Activation::sigmoid()},
+                                             {"hard_swish", Activation::hard_swish()},
+                                             {"hard_sigmoid", Activation::hard_sigmoid()}});
+  const auto take = [&](const Argument& parameter, const char* owner, double& value) {
+    if (parameter.is_none()) return;
+    if (!name.equal(nb::str(owner))) {
+      parameter.refuse(PyExc_ValueError, std::string("None unless the function is '") + owner + "'");
+    }
+    value = parameter.real();
+  };
+  take({operation, "slope", slope}, "leaky_relu", result.slope);
+  take({operation, "lower", lower}, "clip", result.lower);
+  take({operation, "upper", upper}, "clip", result.upper);
+  return result;
+}
+
+PoolOptions max_pool_options(const char* operation, Object window, Object stride, Object padding,
+                             Object dilation, Object ceil_mode) {
+  PoolOptions options = pool_options(operation, window, stride, padding, ceil_mode);
+  options.dilation = Argument(operation, "dilation", dilation).height_width();
+  return options;
+}
+
+PoolOptions average_pool_options(const char* operation, Object window, Object stride, Object padding,
+                                 Object ceil_mode, Object include_padding) {
+  PoolOptions options = pool_options(operation, window, stride, padding, ceil_mode);
+  options.include_padding = flag({operation, "include_padding", include_padding});
+  return options;
+}
+
+void define_layer_gradients(nb::module_& module) {
+  define(module, "activation_grad", activation);
+  define(module, "max_pool_grad", max_pool);
+  define(module, "average_pool_grad", average_pool);
+  define(module, "adaptive_average_pool_grad", adaptive_average_pool);
+}
+
+}  // namespace retrograd::python

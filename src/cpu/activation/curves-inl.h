@@ -1,0 +1,100 @@
+// The activations that one bit cannot describe, each with its derivative. Both are within about 1e-6.
+#if defined(RETROGRAD_CPU_ACTIVATION_CURVES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RETROGRAD_CPU_ACTIVATION_CURVES_INL_H
+#undef RETROGRAD_CPU_ACTIVATION_CURVES_INL_H
+#else
+#define RETROGRAD_CPU_ACTIVATION_CURVES_INL_H
+#endif
+
+#include "cpu/simd-inl.h"
+#include "retrograd/activation.h"
+// After simd-inl.h.
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace retrograd::cpu::HWY_NAMESPACE {
+
+struct CurvePoint {
+  V value;
+  V slope;
+};
+
+namespace curves {
+
+// e^-x for x >= 0, and NaN for NaN. It drops to 0 before it turns subnormal, since those are slow.
+HWY_INLINE V decay(V x) {
+  const V limit = broadcast(80);
+  const V power = hn::IfThenZeroElse(hn::Gt(x, limit), hn::Exp(D(), hn::Neg(hn::Min(x, limit))));
+  return hn::IfThenElse(hn::IsNaN(x), x, power);
+}
+
+HWY_INLINE CurvePoint sigmoid(V x) {
+  const V power = decay(hn::Abs(x));
+  const V larger = hn::Div(broadcast(1), hn::Add(power, broadcast(1)));
+  const V smaller = hn::Mul(power, larger);
+  return {hn::IfThenElse(hn::Lt(x, zero()), smaller, larger), hn::Mul(smaller, larger)};
+}
+
+// The normal distribution, by formula 26.2.17 of Abramowitz and Stegun.
+HWY_INLINE CurvePoint normal(V x) {
+  const V density = hn::Mul(decay(hn::Mul(hn::Mul(x, x), broadcast(0.5F))), broadcast(0.39894228F));
+  const V t = hn::Div(broadcast(1), hn::MulAdd(hn::Abs(x), broadcast(0.2316419F), broadcast(1)));
+  V series = broadcast(1.330274429F);
+  for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    series = hn::MulAdd(series, t, broadcast(term));
+  }
+  const V tail = hn::Mul(hn::Mul(series, t), density);
+  return {hn::IfThenElse(hn::Lt(x, zero()), tail, hn::Sub(broadcast(1), tail)), density};
+}
+
+// The same, as a sigmoid of a cubic. Beyond 100 it is flat, and the cubic might overflow.
+HWY_INLINE CurvePoint normal_by_tanh(V x) {
+  constexpr float kLinear = 1.5957691216F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const V square = hn::Min(hn::Mul(x, x), broadcast(1e4F));
+  const CurvePoint step = sigmoid(hn::Mul(x, hn::MulAdd(square, broadcast(kCubic), broadcast(kLinear))));
+  return {step.value, hn::Mul(step.slope, hn::MulAdd(square, broadcast(3 * kCubic), broadcast(kLinear)))};
+}
+
+HWY_INLINE CurvePoint hard_sigmoid(V x) {
+  const V sixth = broadcast(1.0F / 6);
+  const V ramp = hn::IfThenZeroElse(hn::Le(x, broadcast(-3)), hn::MulAdd(x, sixth, broadcast(0.5F)));
+  return {hn::IfThenElse(hn::Ge(x, broadcast(3)), broadcast(1), ramp),
+          hn::IfThenElseZero(hn::Lt(hn::Abs(x), broadcast(3)), sixth)};
+}
+
+HWY_INLINE CurvePoint times_x(V x, CurvePoint step) {
+  return {hn::Mul(x, step.value), hn::MulAdd(x, step.slope, step.value)};
+}
+
+HWY_INLINE CurvePoint hard_swish(V x) {
+  const CurvePoint step = hard_sigmoid(x);
+  const auto is_flat = hn::Eq(step.slope, zero());
+  return {hn::Mul(x, step.value), hn::IfThenElse(is_flat, step.value, hn::MulAdd(x, step.slope, step.value))};
+}
+
+}  // namespace curves
+
+// `kind` is no clamp.
+HWY_INLINE CurvePoint curve_at(Activation::Kind kind, V x) {
+  using Kind = Activation::Kind;
+  switch (kind) {
+    case Kind::silu:
+      return curves::times_x(x, curves::sigmoid(x));
+    case Kind::gelu:
+      return curves::times_x(x, curves::normal(x));
+    case Kind::gelu_tanh:
+      return curves::times_x(x, curves::normal_by_tanh(x));
+    case Kind::sigmoid:
+      return curves::sigmoid(x);
+    case Kind::hard_swish:
+      return curves::hard_swish(x);
+    default:
+      return curves::hard_sigmoid(x);
+  }
+}
+
+}  // namespace retrograd::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,21 @@
+// One tile of an activation's gradient.
+#pragma once
+
+#include "cpu/isa.h"
+#include "cpu/tiles/block.h"
+#include "retrograd/activation.h"
+
+namespace retrograd::cpu {
+
+struct ActivationTile {
+  Rows dy;
+  Rows x;
+  Rows dx;
+  Extent extent;
+};
+
+using ActivationKernel = void(const ActivationTile& tile, DType dtype, const Activation& activation);
+
+ActivationKernel* activation_kernel(Isa isa);
+
+}  // namespace retrograd::cpu
