@@ -1,0 +1,203 @@
+"""Records a module's forward as a torch.fx graph of functional calls, and notices when that would mislead.
+
+The weights are constants in the graph. A module that cannot be recorded becomes one node that calls it.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn, Protocol
+
+import torch
+from torch import Tensor, fx, nn
+from torch.utils import _pytree as pytree
+
+PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device)
+
+_AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor", "setitem")
+_MUTATORS = {getattr(operator, name) for name in _AUGMENTED}
+
+
+class Traceable(Protocol):
+    """A module of the model, as the tracer sees it."""
+
+    name: str
+    copy: nn.Module
+    # Why the model's own module runs instead of the copy, if it does.
+    kept_because: str | None
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        """Run on real tensors."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The nodes in order, with `meta["module"]` naming where each came from."""
+
+    inputs: list[fx.Node]
+    nodes: list[fx.Node]
+    results: list[Any]
+    structure: pytree.TreeSpec
+
+    @cached_property
+    def last_reads(self) -> dict[fx.Node, int]:
+        """For each node, the position of the last that reads it: -1 if none does, the end for a result."""
+        reads = dict.fromkeys([*self.inputs, *self.nodes], -1)
+        for position, node in enumerate(self.nodes):
+            reads.update(dict.fromkeys(node.all_input_nodes, position))
+        return reads | {each: len(self.nodes) for each in self.results if isinstance(each, fx.Node)}
+
+
+class Untraceable(Exception):
+    """Running the recorded graph would not be the same as running the code."""
+
+
+class _KeepsState(Untraceable):
+    pass
+
+
+active_tracer: "ContextVar[Tracer | None]" = ContextVar("active_tracer", default=None)
+
+
+def mutates(node: fx.Node) -> bool:
+    """Whether the node writes to its first argument."""
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    return node.target in _MUTATORS or bool(node.kwargs.get("inplace")) or name.endswith("_")
+
+
+def call(node: fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Run a node in PyTorch."""
+    if isinstance(node.target, str):
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    return node.target(*args, **kwargs)
+
+
+def trace(module: Traceable, leaves: list[Any], structure: pytree.TreeSpec) -> Trace:
+    """Record a call whose (args, kwargs) flatten to `leaves` and `structure`. Raises Untraceable."""
+    if not all(isinstance(leaf, (Tensor, *PLAIN)) for leaf in leaves):
+        raise Untraceable("it takes an object that is neither a tensor nor a plain value")
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        tracer = Tracer()
+        proxies = [tracer.placeholder() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        inputs = list(tracer.nodes)
+        token = active_tracer.set(tracer)
+        try:
+            returned = tracer.inline(module, *pytree.tree_unflatten(proxies, structure))
+        finally:
+            active_tracer.reset(token)
+    results, shape = pytree.tree_flatten(returned)
+    if not all(isinstance(leaf, (fx.Proxy, *PLAIN)) for leaf in results):
+        raise Untraceable("it returns a constant tensor, or an object that cannot be taken apart")
+    results = [tracer.create_arg(leaf) for leaf in results]
+    return Trace(inputs, tracer.nodes[len(inputs) :], results, shape)
+
+
+class _Proxy(fx.Proxy):
+    """Also records `+=` and its like as what they are. A plain proxy would turn them into `+`."""
+
+    @property
+    def shape(self) -> fx.Proxy:
+        # A plain proxy asks only when the answer is used, which would keep the tensor alive until then.
+        return self.tracer.create_proxy("call_function", getattr, (self, "shape"), {})
+
+    def register_hook(self, *args: Any) -> NoReturn:
+        raise _KeepsState
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("node", "tracer"):
+            raise Untraceable(f"it sets a tensor's {name}")
+        super().__setattr__(name, value)
+
+
+def _recorder(function: Callable[..., Any]) -> Callable[..., fx.Proxy]:
+    return lambda self, *args: self.tracer.create_proxy("call_function", function, (self, *args), {})
+
+
+for _name in _AUGMENTED:
+    setattr(_Proxy, f"__{_name}__", _recorder(getattr(operator, _name)))
+
+
+class Tracer(fx.proxy.GraphAppendingTracer):
+    """Unlike torch.fx.Tracer it patches nothing, so other threads may run modules meanwhile."""
+
+    def __init__(self) -> None:
+        super().__init__(fx.Graph())
+        self.nodes: list[fx.Node] = []
+        self._abandoned: set[fx.Node] = set()
+        self._module = ""
+        self._random_state = torch.get_rng_state()
+        self._autograd_nodes = torch.autograd._get_sequence_nr()
+
+    def placeholder(self) -> fx.Proxy:
+        return self.create_proxy("placeholder", "input", (), {})
+
+    def call(self, module: Traceable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record a submodule's forward, or else a call of it."""
+        self._check_side_effects()
+        count = len(self.nodes)
+        if module.kept_because is None:
+            try:
+                return self.inline(module, args, kwargs)
+            except Untraceable:
+                self._abandoned.update(self.nodes[count:])
+                del self.nodes[count:]
+        proxy = self.create_proxy("call_function", module.run, args, kwargs, name="module")
+        proxy.node.meta["is_module"] = True
+        return proxy
+
+    def inline(self, module: Traceable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record a module's forward. Raises Untraceable."""
+        outer, self._module = self._module, module.name
+        state = _state_of(module.copy)
+        try:
+            try:
+                return type(module.copy).forward(module.copy, *args, **kwargs)
+            finally:
+                self._module = outer
+                self._check_side_effects()
+                if _state_of(module.copy).keys() != state.keys():
+                    raise _KeepsState
+        except _KeepsState:
+            module.kept_because = "it stores values or registers hooks as it runs"
+            raise Untraceable(module.kept_because) from None
+        except Exception as error:
+            # Any code can fail on a proxy. If it is wrong on tensors too, running it will say so.
+            raise Untraceable(str(error).partition("\n")[0]) from None
+
+    def _check_side_effects(self) -> None:
+        """What touches no proxy happens now, once, and leaves no node."""
+        before, self._autograd_nodes = self._autograd_nodes, torch.autograd._get_sequence_nr()
+        if not torch.equal(torch.get_rng_state(), self._random_state):
+            torch.set_rng_state(self._random_state)
+            raise Untraceable("it draws random numbers")
+        if before != self._autograd_nodes:
+            raise Untraceable("it applies a torch.autograd.Function, or computes with a trainable tensor")
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
+
+    def create_arg(self, a: Any) -> Any:
+        if isinstance(a, fx.Proxy) and a.node in self._abandoned:
+            raise Untraceable("it uses a value from inside a module that cannot be traced")
+        return a if isinstance(a, Tensor) else super().create_arg(a)
+
+    def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
+        if not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            raise Untraceable("it switches gradients off or autocast on")
+        node = super().create_node(*args, **kwargs)
+        if "out" in node.kwargs or (mutates(node) and node.args and isinstance(node.args[0], Tensor)):
+            raise Untraceable("it writes to a tensor that does not come from its input")
+        node.meta["module"] = self._module
+        self.nodes.append(node)
+        return node
+
+
+def _state_of(module: nn.Module) -> dict[tuple[str, int], object]:
+    """The attributes and what they hold, by identity. The values keep those identities taken."""
+    state: dict[tuple[str, int], object] = {}
+    for name, value in vars(module).items():
+        items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
+        state.update(((name, id(each)), each) for each in (value, *items))
+    return state

@@ -1,0 +1,297 @@
+"""accelerate() on small models: what it fuses, what it leaves to PyTorch, and what it refuses."""
+
+import copy
+import warnings
+from collections import OrderedDict
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from retrograd.torch import accelerate
+
+
+class Custom(nn.Module):
+    """A few layers, and any forward."""
+
+    def __init__(self, forward):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first = nn.Conv2d(3, 8, 3, padding=1)
+        self.block = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True))
+        self.head = nn.Linear(8, 5)
+        self.register_buffer("mean", torch.tensor([0.4, 0.5, 0.6]).view(3, 1, 1))
+        self.function = forward
+        self.eval().requires_grad_(False)
+
+    def forward(self, *args, **kwargs):
+        return self.function(self, *args, **kwargs)
+
+
+def classify(model, x):
+    return model.head(model.block(model.first(x)).mean((2, 3)))
+
+
+def images(*shape):
+    generator = torch.Generator().manual_seed(1)
+    return torch.randn(shape or (2, 3, 6, 7), generator=generator).requires_grad_()
+
+
+def outputs_and_gradient(model, x, *args, **kwargs):
+    torch.manual_seed(2)
+    outputs = model(x, *args, **kwargs)
+    tensors = [y for y in pytree.tree_leaves(outputs) if isinstance(y, torch.Tensor)]
+    return outputs, torch.autograd.grad(tensors, x, [torch.randn(y.shape).to(y) for y in tensors])[0]
+
+
+def assert_same(fast, model, x, *args, **kwargs):
+    actual, expected = (outputs_and_gradient(each, x, *args, **kwargs) for each in (fast, model))
+    assert type(actual[0]) is type(expected[0])
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def overwrites_a_feature(model, x):
+    feature = model.first(x)
+    alias = feature
+    alias += model.block(model.first(x))
+    F.relu(feature, inplace=True)
+    return [feature, F.max_pool2d(alias, 2)]
+
+
+def segments(model, x):
+    height, width = x.shape[-2:]
+    y = model.first(F.avg_pool2d(x, 2, ceil_mode=True))
+    out = F.interpolate(model.block(y), (height, width), mode="bilinear")
+    return OrderedDict(out=torch.cat([out, x], 1), aux=F.interpolate(y, scale_factor=2.5), width=width)
+
+
+FUSED = {
+    "a classifier": classify,
+    "normalization": lambda m, x: m.first((x - m.mean) / m.mean * 2 + 1),
+    "a difference": lambda m, x: 1 - (m.first(x) - m.block(m.first(x))),
+    "view by size": lambda m, x: m.head(F.adaptive_avg_pool2d(m.first(x), 1).view(x.size(0), -1)),
+    "squeeze and excite": lambda m, x: m.first(x) * m.first(x).mean((-1, -2), keepdim=True).sigmoid(),
+    "activations": lambda m, x: F.gelu(F.leaky_relu(F.relu6(F.hardswish(F.silu(x)) * 9) - 1, 0.2)),
+    "the input itself": lambda m, x: (x, F.dropout(x, training=False), x.flatten(1)),
+    "in place": overwrites_a_feature,
+    "sizes and structures": segments,
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_covered_models_have_no_fallback(name):
+    model = Custom(FUSED[name])
+    fast = accelerate(model)
+    for shape in [(2, 3, 6, 7), (3, 3, 6, 7), (1, 3, 9, 4), (11, 3, 6, 7), (2, 3, 6, 7)]:
+        assert_same(fast, model, images(*shape))
+    assert fast.report() == []
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, dy):
+        return -dy
+
+
+def stops_a_gradient(model, x):
+    with torch.no_grad():
+        gate = model.first(x)
+    return gate * model.first(x)
+
+
+def accumulates(model, x):
+    total = torch.zeros(2, 8, 6, 7)
+    total += model.first(x)
+    return total
+
+
+def writes_through_a_view(model, x):
+    y = model.first(x)
+    y.flatten(1).mul_(2)
+    return y
+
+
+def assigns(model, x):
+    y = model.first(x)
+    y[:, :2] = 0
+    return model.block(y)
+
+
+# Each forward, and the operators that PyTorch must run.
+MIXED = {
+    "a foreign layer in a branch": (lambda m, x: (y := m.first(x)) + m.block(torch.tanh(y)), ["tanh"]),
+    "a broadcast": (lambda m, x: m.first(x) + m.first(x).mean((2, 3), keepdim=True), ["add"]),
+    "several results": (lambda m, x: m.first(x).chunk(2, 1)[1].relu(), ["chunk"]),
+    "a view of our result": (lambda m, x: m.first(x).view(-1), ["view"]),
+    "bicubic": (lambda m, x: F.interpolate(m.first(x), scale_factor=2, mode="bicubic"), ["interpolate"]),
+    "detach": (lambda m, x: m.first(x) * m.first(x.detach()), ["detach"]),
+    "in place on PyTorch's tensor": (lambda m, x: (y := x.sin(), y.relu_(), m.first(y)), ["sin", "relu_"]),
+    "through a view": (writes_through_a_view, ["flatten", "mul_"]),
+    "assignment": (assigns, ["setitem"]),
+    "control flow": (lambda m, x: m.first(x if x.sum() > 0 else -x), ["Custom"]),
+    "a custom gradient": (lambda m, x: m.block(Reverse.apply(m.first(x))), ["Custom"]),
+    "no_grad": (stops_a_gradient, ["Custom"]),
+    "noise": (lambda m, x: m.first(x + torch.randn(3, 1, 1)), ["Custom"]),
+    "an accumulator": (accumulates, ["Custom"]),
+}
+
+
+@pytest.mark.parametrize("name", MIXED)
+def test_the_rest_runs_in_pytorch_and_is_listed(name):
+    forward, operators = MIXED[name]
+    model = Custom(forward)
+    fast = accelerate(model)
+    for x in (images(), images() * -1):
+        assert_same(fast, model, x)
+    assert [fallback.operator for fallback in fast.report()] == operators
+
+
+def test_only_the_module_that_cannot_be_traced_runs_as_python():
+    model = nn.Sequential(Custom(MIXED["control flow"][0]), nn.ReLU(), nn.GroupNorm(2, 8))
+    fast = accelerate(model.eval().requires_grad_(False))
+    assert_same(fast, model, images())
+    assert [fallback[:2] for fallback in fast.report()] == [("0", "Custom"), ("2", "group_norm")]
+
+
+def test_other_types_run_in_pytorch():
+    model = Custom(classify).double()
+    fast = accelerate(model)
+    assert_same(fast, model, images().double())
+    assert "float32" in fast.report()[0].reason
+
+
+def test_arguments_may_be_keywords_flags_and_further_tensors():
+    model = Custom(lambda m, x, other=None, deep=False: m.block(m.first(x) + other) if deep else m.first(x))
+    fast = accelerate(model)
+    assert_same(fast, model, images())
+    assert_same(fast, model, images(), images(2, 8, 6, 7), deep=True)
+    assert fast.report() == []
+
+
+def test_results_have_the_layout_of_the_input():
+    fast = accelerate(Custom(lambda m, x: m.first(x)))
+    for layout in (torch.contiguous_format, torch.channels_last):
+        y, dx = outputs_and_gradient(fast, images().contiguous(memory_format=layout))
+        assert y.is_contiguous(memory_format=layout)
+        assert dx.is_contiguous(memory_format=layout)
+
+
+def test_several_passes_stay_alive_and_graphs_can_be_retained():
+    model = Custom(classify)
+    fast = accelerate(model)
+    inputs = [images(), images(2, 3, 6, 7) * 2, images(5, 3, 4, 4)]
+    passes = [fast(x) for x in inputs]
+    for x, y in reversed(list(zip(inputs, passes, strict=True))):
+        for target in (0, 3):
+            [dx] = torch.autograd.grad(y[:, target].sum(), x, retain_graph=True)
+            torch.testing.assert_close(dx, torch.autograd.grad(model(x)[:, target].sum(), x)[0])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_first_call_may_be_without_gradients(mode):
+    model = Custom(FUSED["normalization"])
+    fast = accelerate(model)
+    with mode():
+        assert not fast(images()).requires_grad
+        assert fast(images(0, 3, 6, 7)).shape == (0, 8, 6, 7)
+    assert_same(fast, model, images())
+    assert fast.report() == []
+
+
+def test_weights_are_a_snapshot_with_one_warning():
+    model = Custom(classify).requires_grad_()
+    before = copy.deepcopy(model)
+    with pytest.warns(UserWarning, match="weights require gradients") as caught:
+        fast = accelerate(model)
+    model.first.weight.data.zero_()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_same(fast, before, images())
+        fast(images()).sum().backward()
+    assert len(caught) == 1
+    assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
+    with pytest.raises(RuntimeError, match="the weights are a snapshot"):
+        fast.load_state_dict(before.state_dict())
+
+
+def test_hooks_that_exist_are_called_once_with_real_tensors():
+    model = Custom(classify)
+    seen = []
+    model.block[0].register_forward_hook(lambda module, inputs, y: seen.append(y.shape) or y[:, :, :3] * 2)
+    model.first.register_full_backward_pre_hook(lambda module, dy: (dy[0].clamp(min=0),))
+    fast = accelerate(model)
+    assert_same(fast, model, images())
+    assert seen == [(2, 8, 6, 7)] * 2
+    assert [(each.module, each.reason) for each in fast.report()] == [
+        ("first", "it has hooks"),
+        ("block.0", "it has hooks"),
+    ]
+
+
+def test_a_kept_module_can_be_hooked_later_and_a_fused_one_cannot():
+    model = Custom(classify)
+    fast = accelerate(model, keep=["block"])
+    fast(images())
+    with fast.block[0].register_forward_hook(lambda module, inputs, y: -y):
+        assert_same(fast, model, images())
+    with model.first.register_forward_hook(print), pytest.raises(RuntimeError, match=r"keep=\['first'\]"):
+        fast(images())
+    with nn.modules.module.register_module_forward_hook(print), pytest.raises(RuntimeError, match="all modules"):
+        fast(images())
+    assert_same(fast, model, images())
+
+
+def test_a_module_that_stores_its_values_is_the_one_that_runs():
+    def stores(model, x):
+        model.features = model.first(x)
+        return model.features.relu()
+
+    model = Custom(stores)
+    fast = accelerate(model)
+    y = fast(images())
+    assert torch.equal(y, model.features.relu())
+    assert "stores values" in fast.report()[0].reason
+
+
+def test_training_mode_is_refused():
+    model = Custom(classify)
+    fast = accelerate(model)
+    model.block[1].train()
+    with pytest.raises(ValueError, match=r"'block\.1' is in training mode"):
+        accelerate(model)
+    with pytest.raises(RuntimeError, match="training mode"):
+        fast.train()(images())
+    assert_same(fast.eval(), model, images())
+
+
+def test_a_second_derivative_is_refused():
+    x = images()
+    with pytest.raises(RuntimeError, match="second derivative"):
+        torch.autograd.grad(accelerate(Custom(classify))(x).sum(), x, create_graph=True)
+
+
+def test_direct_keeps_the_receptive_field_exact():
+    model = Custom(lambda m, x: m.block[0](m.first(x)))
+    x = images(1, 3, 16, 16)
+    [dx] = torch.autograd.grad(accelerate(model, algorithm="direct")(x)[0, 0, 7, 7], x)
+    assert dx.count_nonzero() == 3 * 5 * 5
+
+
+def test_bad_arguments_are_named():
+    model = Custom(classify)
+    with pytest.raises(ValueError, match="keep has 'blok'"):
+        accelerate(model, keep=["blok"])
+    with pytest.raises(ValueError, match="algorithm is 'fast'"):
+        accelerate(model, algorithm="fast")
+    with pytest.raises(TypeError, match="must be an nn"):
+        accelerate(classify)
+    with pytest.raises(RuntimeError, match="call the model first"):
+        accelerate(model).report()
+    with pytest.raises(RuntimeError, match="to have 3 channels, but got 4"):
+        accelerate(model)(images(1, 4, 5, 5))

@@ -1,0 +1,124 @@
+"""accelerate() on real models, and under real clients."""
+
+import copy
+
+import foolbox
+import pytest
+import timm
+import torch
+import torchvision
+from captum import attr
+from torch import nn
+
+from retrograd.torch import accelerate
+
+
+def images(batch=2, size=64):
+    return torch.rand(batch, 3, size, size, generator=torch.Generator().manual_seed(1))
+
+
+def seeded(name, **options):
+    """Its batch norms have seen its activations, which would otherwise grow or vanish layer by layer."""
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name, **options).requires_grad_(False)
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    for norm in norms:
+        norm.momentum = 1.0
+    if norms:
+        model(torch.rand(8, 3, 64, 64))
+    return model.eval()
+
+
+def pretrained(name, skip):
+    try:
+        return timm.create_model(name, pretrained=True).eval().requires_grad_(False)
+    except (OSError, RuntimeError) as error:
+        skip(f"{name} could not be downloaded: {error}")
+
+
+def results(model, x):
+    x = x.clone().requires_grad_()
+    y = model(x)
+    y = y["out"] if isinstance(y, dict) else y
+    dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(2)).to(y)
+    return y.detach(), torch.autograd.grad(y, x, dy)[0]
+
+
+def distance(actual, exact):
+    return float((actual - exact).norm() / exact.norm())
+
+
+def check_against_float64(model):
+    """Rounding flips the odd ReLU, in PyTorch too, and one flip outweighs all other errors of its image.
+
+    So the outputs are held to PyTorch's own error, and the gradients in the image that has the least.
+    """
+    x = images(4)
+    fast = accelerate(model)
+    ours, stock = results(fast, x), results(model, x)
+    exact = results(copy.deepcopy(model).double(), x.double())
+    assert fast.report() == []
+    assert distance(ours[0], exact[0]) < 10 * distance(stock[0], exact[0])
+    our_errors, stock_errors = (sorted(map(distance, each[1], exact[1])) for each in (ours, stock))
+    assert our_errors[0] < 10 * stock_errors[-1]
+    assert our_errors[-1] < 0.1
+
+
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
+def test_pretrained_models_agree(name, skip_outside_ci):
+    check_against_float64(pretrained(name, skip_outside_ci))
+
+
+@pytest.mark.parametrize(
+    "name", ["vgg16", "resnext50_32x4d", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "densenet121"]
+)
+def test_torchvision_classifiers_agree(name):
+    check_against_float64(seeded(name))
+
+
+def test_a_segmentation_model_agrees():
+    check_against_float64(seeded("deeplabv3_mobilenet_v3_large", weights_backbone=None))
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    return seeded("resnet18")
+
+
+@pytest.mark.parametrize(
+    ("method", "options"), [(attr.Saliency, {}), (attr.IntegratedGradients, {"n_steps": 6})]
+)
+def test_captum_attributions_agree(resnet, method, options):
+    x = images().requires_grad_()
+    ours, stock = (method(model).attribute(x, target=3, **options) for model in (accelerate(resnet), resnet))
+    assert distance(ours, stock) < 0.02
+
+
+def test_grad_cam_works_on_a_kept_layer_and_is_refused_on_a_fused_one(resnet):
+    fast = accelerate(resnet, keep=["layer3"])
+    x = images().requires_grad_()
+    ours, stock = (attr.LayerGradCam(model, model.layer3).attribute(x, target=3) for model in (fast, resnet))
+    assert distance(ours.detach(), stock.detach()) < 0.02
+    with pytest.raises(RuntimeError, match="'layer2' was hooked"):
+        attr.LayerGradCam(fast, fast.layer2).attribute(x, target=3)
+
+
+@pytest.mark.filterwarnings("ignore:Setting backward hooks")
+def test_guided_backprop_is_refused_unless_the_relus_are_kept(resnet):
+    x = images().requires_grad_()
+    with pytest.raises(RuntimeError, match="'relu' was hooked"):
+        attr.GuidedBackprop(accelerate(resnet)).attribute(x, target=3)
+    fast = accelerate(resnet, keep=[module for module in resnet.modules() if isinstance(module, nn.ReLU)])
+    ours, stock = (attr.GuidedBackprop(model).attribute(x, target=3) for model in (fast, resnet))
+    assert distance(ours, stock) < 0.02
+
+
+def test_a_pgd_attack_is_as_strong(resnet):
+    x = images()
+    labels = resnet(x).argmax(1)
+    attack = foolbox.attacks.LinfPGD(steps=4, random_start=False)
+    targets = (foolbox.PyTorchModel(model, (0, 1), "cpu") for model in (accelerate(resnet), resnet))
+    attacked = [attack(target, x, labels, epsilons=0.03)[1] for target in targets]
+    clean, ours, stock = (float(nn.functional.cross_entropy(resnet(each), labels)) for each in (x, *attacked))
+    assert ours - clean == pytest.approx(stock - clean, rel=0.1)
+    assert ours > clean
