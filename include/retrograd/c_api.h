@@ -204,6 +204,71 @@ typedef struct retrograd_resample_options {
 RETROGRAD_API retrograd_status retrograd_resample_grad(const retrograd_view* dy, const retrograd_view* dx,
                                                        const retrograd_resample_options* options);
 
+/* Other activations: dx = dy * f'(x) */
+
+enum {
+  RETROGRAD_ACTIVATION_CLIP = 0,
+  RETROGRAD_ACTIVATION_LEAKY_RELU = 1,
+  RETROGRAD_ACTIVATION_SILU = 2,
+  RETROGRAD_ACTIVATION_GELU = 3,
+  RETROGRAD_ACTIVATION_GELU_TANH = 4,
+  RETROGRAD_ACTIVATION_SIGMOID = 5,
+  RETROGRAD_ACTIVATION_HARD_SWISH = 6,
+  RETROGRAD_ACTIVATION_HARD_SIGMOID = 7
+};
+
+typedef struct retrograd_activation_options {
+  size_t struct_size;
+  int32_t kind;
+  /* For a clip, by default ReLU6's. */
+  double lower;
+  double upper;
+  /* For a leaky ReLU. */
+  double slope;
+  const retrograd_executor* executor;
+} retrograd_activation_options;
+#define RETROGRAD_ACTIVATION_OPTIONS_INIT(kind) \
+  { sizeof(retrograd_activation_options), (kind), 0, 6, 0.01, NULL }
+
+/* `options` is required. */
+RETROGRAD_API retrograd_status retrograd_activation_grad(const retrograd_view* dy, const retrograd_view* x,
+                                                         const retrograd_view* dx,
+                                                         const retrograd_activation_options* options);
+
+/* Pooling */
+
+typedef struct retrograd_pool_options {
+  size_t struct_size;
+  /* Height, width. The dilation is for max pooling only. */
+  int64_t window[2];
+  int64_t stride[2];
+  int64_t dilation[2];
+  /* Top, bottom, left, right; all 0 with RETROGRAD_PADDING_SAME. */
+  int64_t padding[4];
+  int32_t padding_mode;
+  /* 0 or 1. The second is for average pooling only. */
+  int32_t ceil_mode;
+  int32_t include_padding;
+  const retrograd_executor* executor;
+} retrograd_pool_options;
+/* Windows that lie side by side. */
+#define RETROGRAD_POOL_OPTIONS_INIT(height, width)                                                  \
+  {                                                                                                 \
+    sizeof(retrograd_pool_options), {(height), (width)}, {(height), (width)}, {1, 1}, {0, 0, 0, 0}, \
+        RETROGRAD_PADDING_EXPLICIT, 0, 1, NULL                                                      \
+  }
+
+/* `options` is required in these two. */
+RETROGRAD_API retrograd_status retrograd_max_pool_grad(const retrograd_view* dy, const retrograd_view* x,
+                                                       const retrograd_view* dx,
+                                                       const retrograd_pool_options* options);
+RETROGRAD_API retrograd_status retrograd_average_pool_grad(const retrograd_view* dy, const retrograd_view* dx,
+                                                           const retrograd_pool_options* options);
+
+RETROGRAD_API retrograd_status retrograd_adaptive_average_pool_grad(const retrograd_view* dy,
+                                                                    const retrograd_view* dx,
+                                                                    const retrograd_executor* executor);
+
 #ifdef __cplusplus
 }
 #endif

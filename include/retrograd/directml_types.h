@@ -8,6 +8,7 @@
 
 // NOLINTBEGIN(readability-identifier-naming): the names are DirectML's.
 
+using BOOL = int;
 using UINT = unsigned int;
 using UINT64 = std::uint64_t;
 using FLOAT = float;
@@ -52,7 +53,10 @@ enum DML_AXIS_DIRECTION : int {
 enum DML_OPERATOR_TYPE : int {
   DML_OPERATOR_INVALID = 0,
   DML_OPERATOR_ACTIVATION_RELU_GRAD = 129,
+  DML_OPERATOR_AVERAGE_POOLING_GRAD = 130,
+  DML_OPERATOR_MAX_POOLING_GRAD = 131,
   DML_OPERATOR_RESAMPLE_GRAD = 134,
+  DML_OPERATOR_ELEMENT_WISE_CLIP_GRAD = 142,
   DML_OPERATOR_BATCH_NORMALIZATION_GRAD = 146,
   DML_OPERATOR_RESAMPLE_GRAD1 = 162,
 };
@@ -123,6 +127,40 @@ struct DML_RESAMPLE_GRAD1_OPERATOR_DESC {
   const FLOAT* Scales;
   const FLOAT* InputPixelOffsets;
   const FLOAT* OutputPixelOffsets;
+};
+
+/// Rank 1 to 8, on the CPU. The gradient is 0 where InputTensor is at most Min or at least Max.
+struct DML_ELEMENT_WISE_CLIP_GRAD_OPERATOR_DESC {
+  const DML_TENSOR_DESC* InputTensor;
+  const DML_TENSOR_DESC* InputGradientTensor;
+  const DML_TENSOR_DESC* OutputGradientTensor;
+  FLOAT Min;
+  FLOAT Max;
+};
+
+/// Rank 4, on the CPU. DimensionCount is 2, and each array has the height's value and then the width's.
+struct DML_MAX_POOLING_GRAD_OPERATOR_DESC {
+  const DML_TENSOR_DESC* InputTensor;
+  const DML_TENSOR_DESC* InputGradientTensor;
+  const DML_TENSOR_DESC* OutputGradientTensor;
+  UINT DimensionCount;
+  const UINT* Strides;
+  const UINT* WindowSize;
+  const UINT* StartPadding;
+  const UINT* EndPadding;
+  const UINT* Dilations;
+};
+
+/// Likewise.
+struct DML_AVERAGE_POOLING_GRAD_OPERATOR_DESC {
+  const DML_TENSOR_DESC* InputGradientTensor;
+  const DML_TENSOR_DESC* OutputGradientTensor;
+  UINT DimensionCount;
+  const UINT* Strides;
+  const UINT* WindowSize;
+  const UINT* StartPadding;
+  const UINT* EndPadding;
+  BOOL IncludePadding;
 };
 
 // NOLINTEND(readability-identifier-naming)

@@ -45,7 +45,7 @@ PoolAxis complete(const Checker& check, PoolAxis axis, const PoolOptions& option
     ++axis.output;
   }
   if (axis.output < 1) {
-    check.fail("the window spans ", window, " elements, but the padded input has only ", room + window);
+    check.fail("window spans ", window, " elements, but the padded input has only ", room + window);
   }
   check_table(check, axis.input, axis.output, axis.taps);
   return axis;
@@ -84,8 +84,14 @@ void check_views(const Checker& check, const ConstView& dy, const View& dx) {
 }
 
 void check_output_shape(const Checker& check, const ConstView& dy, const View& dx, const Shape& expected) {
+  // A front end checks its options on an empty batch, so the batch size appears only where it is at fault.
+  const auto image = [](const Shape& shape) { return Shape{shape[1], shape[2], shape[3]}; };
+  if (dy.rank() != 4 || dy.shape()[0] != expected[0]) {
+    check.fail("dy is ", dy.shape(), ", but must be ", expected);
+  }
   if (dy.shape() != expected) {
-    check.fail("dy is ", dy.shape(), ", but pooling an input of ", dx.shape(), " gives ", expected);
+    check.fail("dy has images of ", image(dy.shape()), ", but pooling ", image(dx.shape()), " gives ",
+               image(expected));
   }
 }
 

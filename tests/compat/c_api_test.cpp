@@ -199,5 +199,29 @@ TEST(CApi, LentPoolRunsTheWorkAndNoExceptionEscapes) {
   EXPECT_EQ(large.values, Floats(1 << 22, 0));
 }
 
+TEST(CApi, ActivationsAndPoolingTakeTheirOptions) {
+  const Array x{{1, 1, 1, 4}, {-1, 2, 7, 3}};
+  const Array dy{{1, 1, 1, 2}, {4, 8}};
+  Array dx{{1, 1, 1, 4}, Floats(4, kUntouched)};
+  retrograd_activation_options activation = RETROGRAD_ACTIVATION_OPTIONS_INIT(RETROGRAD_ACTIVATION_CLIP);
+  ASSERT_EQ(retrograd_activation_grad(&x.view, &x.view, &dx.view, &activation), RETROGRAD_OK);
+  EXPECT_EQ(dx.values, (Floats{0, 2, 0, 3}));
+  activation.kind = RETROGRAD_ACTIVATION_HARD_SWISH;
+  ASSERT_EQ(retrograd_activation_grad(&x.view, &x.view, &dx.view, &activation), RETROGRAD_OK);
+  EXPECT_NEAR(dx.values[0], -1.0 / 6, 1e-6);
+  activation.kind = 8;
+  EXPECT_TRUE(failed(retrograd_activation_grad(&x.view, &x.view, &dx.view, &activation), "kind has"));
+
+  const retrograd_pool_options pool = RETROGRAD_POOL_OPTIONS_INIT(1, 2);
+  ASSERT_EQ(retrograd_max_pool_grad(&dy.view, &x.view, &dx.view, &pool), RETROGRAD_OK);
+  EXPECT_EQ(dx.values, (Floats{0, 4, 8, 0}));
+  ASSERT_EQ(retrograd_average_pool_grad(&dy.view, &dx.view, &pool), RETROGRAD_OK);
+  EXPECT_EQ(dx.values, (Floats{2, 2, 4, 4}));
+  dx.values[0] = kUntouched;
+  ASSERT_EQ(retrograd_adaptive_average_pool_grad(&dy.view, &dx.view, nullptr), RETROGRAD_OK);
+  EXPECT_EQ(dx.values, (Floats{2, 2, 4, 4}));
+  EXPECT_TRUE(failed(retrograd_max_pool_grad(&dy.view, &x.view, &dx.view, nullptr), "options is null"));
+}
+
 }  // namespace
 }  // namespace retrograd::test

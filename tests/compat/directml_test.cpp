@@ -260,5 +260,58 @@ TEST(DirectML, FaultyBindingsAreNamedAndNothingIsWritten) {
   EXPECT_EQ(dx, Floats(5, kUntouched));
 }
 
+TEST(DirectML, ClipPassesOnlyStrictlyBetweenItsBounds) {
+  const DmlTensor tensor({4});
+  DML_ELEMENT_WISE_CLIP_GRAD_OPERATOR_DESC members{&tensor.desc, &tensor.desc, &tensor.desc, -1, 2};
+  const DML_OPERATOR_DESC desc{DML_OPERATOR_ELEMENT_WISE_CLIP_GRAD, &members};
+  Floats dx(4, NAN);
+  CompiledOperator(desc).execute({Floats{-1, 0, 1.5, 2}, Floats{5, 6, 7, 8}}, {dx});
+  EXPECT_EQ(dx, (Floats{0, 6, 7, 0}));
+  members.Min = 3;
+  EXPECT_TRUE(not_compiled(desc, "Min is 3"));
+}
+
+struct Pooling {
+  DmlTensor image{{1, 1, 3, 3}};
+  DmlTensor pooled{{1, 1, 2, 2}};
+  std::array<UINT, 2> zeros{0, 0};
+  std::array<UINT, 2> ones{1, 1};
+  std::array<UINT, 2> twos{2, 2};
+  DML_MAX_POOLING_GRAD_OPERATOR_DESC max{&image.desc, &pooled.desc, &image.desc,  2,          ones.data(),
+                                         twos.data(), zeros.data(), zeros.data(), ones.data()};
+  DML_AVERAGE_POOLING_GRAD_OPERATOR_DESC average{&pooled.desc, &image.desc,  2, twos.data(), twos.data(),
+                                                 ones.data(),  zeros.data(), 0};
+  DML_OPERATOR_DESC max_desc{DML_OPERATOR_MAX_POOLING_GRAD, &max};
+  DML_OPERATOR_DESC average_desc{DML_OPERATOR_AVERAGE_POOLING_GRAD, &average};
+};
+
+TEST(DirectML, MaxPoolingGivesTheManualsExample) {
+  Floats dx(9, NAN);
+  CompiledOperator(Pooling().max_desc).execute({Floats{1, 2, 3, 2, 4, 2, 5, 6, 7}, Floats{1, 2, 4, 5}}, {dx});
+  EXPECT_EQ(dx, (Floats{0, 0, 0, 0, 3, 0, 0, 4, 5}));
+}
+
+TEST(DirectML, AveragePoolingCountsThePaddingOnlyIfAsked) {
+  Pooling pooling;
+  Floats dx(9, NAN);
+  CompiledOperator(pooling.average_desc).execute({Floats{4, 8, 12, 16}}, {dx});
+  EXPECT_EQ(dx, (Floats{4, 4, 4, 6, 4, 4, 6, 4, 4}));
+  pooling.average.IncludePadding = 1;
+  CompiledOperator(pooling.average_desc).execute({Floats{4, 8, 12, 16}}, {dx});
+  EXPECT_EQ(dx, (Floats{1, 2, 2, 3, 4, 4, 3, 4, 4}));
+}
+
+TEST(DirectML, PoolingNamesTheMemberAtFault) {
+  Pooling pooling;
+  pooling.average.Strides = pooling.zeros.data();
+  EXPECT_TRUE(not_compiled(pooling.average_desc, "Strides is (0, 0)"));
+  pooling.max.WindowSize = pooling.ones.data();
+  EXPECT_TRUE(not_compiled(pooling.max_desc, "InputGradientTensor has images of 1x2x2"));
+  pooling.max.Dilations = nullptr;
+  EXPECT_TRUE(not_compiled(pooling.max_desc, "Dilations is null"));
+  pooling.max.DimensionCount = 3;
+  EXPECT_TRUE(not_compiled(pooling.max_desc, "DimensionCount is 3"));
+}
+
 }  // namespace
 }  // namespace retrograd::test

@@ -242,7 +242,10 @@ def test_a_kept_module_can_be_hooked_later_and_a_fused_one_cannot():
         assert_same(fast, model, images())
     with model.first.register_forward_hook(print), pytest.raises(RuntimeError, match=r"keep=\['first'\]"):
         fast(images())
-    with nn.modules.module.register_module_forward_hook(print), pytest.raises(RuntimeError, match="all modules"):
+    with (
+        nn.modules.module.register_module_forward_hook(print),
+        pytest.raises(RuntimeError, match="all modules"),
+    ):
         fast(images())
     assert_same(fast, model, images())
 

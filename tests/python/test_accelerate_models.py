@@ -70,7 +70,8 @@ def test_pretrained_models_agree(name, skip_outside_ci):
 
 
 @pytest.mark.parametrize(
-    "name", ["vgg16", "resnext50_32x4d", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "densenet121"]
+    "name",
+    ["vgg16", "resnext50_32x4d", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "densenet121"],
 )
 def test_torchvision_classifiers_agree(name):
     check_against_float64(seeded(name))

@@ -72,12 +72,16 @@ def test_max_pool_matches_on_ties_and_nan(shape, window, stride, padding, dilati
     )
 
 
-@given(SHAPES, pairs(1, 4), st.none() | pairs(1, 3), pairs(0, 1), st.booleans(), st.booleans(), TYPES, LAYOUTS)
+@given(
+    SHAPES, pairs(1, 4), st.none() | pairs(1, 3), pairs(0, 1), st.booleans(), st.booleans(), TYPES, LAYOUTS
+)
 def test_average_pool_matches(shape, window, stride, padding, ceil_mode, include, dtype, layout):
     assume(fits(shape, window, padding))
     options = (window, stride, padding)
     check(
-        lambda dy: retrograd.average_pool_grad(dy, shape, *options, ceil_mode=ceil_mode, include_padding=include),
+        lambda dy: retrograd.average_pool_grad(
+            dy, shape, *options, ceil_mode=ceil_mode, include_padding=include
+        ),
         lambda x: F.avg_pool2d(x, *options, ceil_mode, include),
         torch.zeros(shape, dtype=dtype),
         layout,
@@ -103,12 +107,12 @@ X = np.zeros((1, 2, 4, 4), np.float32)
         (lambda: retrograd.activation_grad(X, X, "silu", slope=1), ValueError, "None unless the function is"),
         (lambda: retrograd.activation_grad(X, X, "clip", lower=2, upper=1), ValueError, "must be in order"),
         (lambda: retrograd.activation_grad(X, X[0], "gelu"), ValueError, "activation_grad: x is 2x4x4"),
-        (lambda: retrograd.max_pool_grad(X, X, 2), ValueError, "dy is 1x2x4x4, but .* gives 1x2x2x2"),
+        (lambda: retrograd.max_pool_grad(X, X, 2), ValueError, "images of 2x4x4, but .* gives 2x2x2"),
         (lambda: retrograd.max_pool_grad(X, X, 1, 0), ValueError, r"stride is \(0, 0\)"),
         (lambda: retrograd.max_pool_grad(X, X, 1, ceil_mode=1), TypeError, "ceil_mode is 1"),
         (lambda: retrograd.max_pool_grad(X, X + 0, 1, out=X), ValueError, "overlaps"),
         (lambda: retrograd.average_pool_grad(X, X.shape, 1, 1, 10**9), ValueError, "has a limit of"),
-        (lambda: retrograd.adaptive_average_pool_grad(X, (1, 3, 8, 8)), ValueError, "gives 1x3x4x4"),
+        (lambda: retrograd.adaptive_average_pool_grad(X, (1, 3, 8, 8)), ValueError, "gives 3x4x4"),
     ],
 )
 def test_a_bad_call_names_its_fault(call, error, message):

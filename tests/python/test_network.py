@@ -36,7 +36,9 @@ class RandomGraph:
         self.network = Network()
         self.batch = self.random.choice([1, 2, 3, 5, 9, 17])
         size = (self.random.randint(1, 9), self.random.randint(1, 9))
-        self.inputs = [torch.randn(self.batch, self.channels(), *size) for _ in range(self.random.randint(1, 2))]
+        self.inputs = [
+            torch.randn(self.batch, self.channels(), *size) for _ in range(self.random.randint(1, 2))
+        ]
         self.leaves = [x.double().requires_grad_() for x in self.inputs]
         self.nodes = [(self.network.input(), x) for x in self.leaves]
         layers = [self.conv] * 3 + [self.activation] * 3 + [self.add] * 3 + [self.norm] * 2
@@ -56,7 +58,9 @@ class RandomGraph:
 
     def conv(self, value, x, outputs=None):
         channels = x.shape[1]
-        groups = 1 if outputs or x.dim() == 2 else self.random.choice([1, 1, channels, 1 if channels % 4 else 4])
+        groups = (
+            1 if outputs or x.dim() == 2 else self.random.choice([1, 1, channels, 1 if channels % 4 else 4])
+        )
         outputs = outputs or (self.channels() if groups == 1 else channels)
         bias = torch.randn(outputs) if self.random.random() < 0.5 else None
         exact_bias = None if bias is None else bias.double()
@@ -66,7 +70,9 @@ class RandomGraph:
         size = self.random.choice([1, 3])
         weight = torch.randn(outputs, channels // groups, size, size) / (size * (channels / groups) ** 0.5)
         options = (self.random.choice([1, 1, 1, 2]), size // 2, 1, groups)
-        return self.network.conv(value, weight, bias, *options), F.conv2d(x, weight.double(), exact_bias, *options)
+        return self.network.conv(value, weight, bias, *options), F.conv2d(
+            x, weight.double(), exact_bias, *options
+        )
 
     def heavy_conv(self, value, x):
         """Enough weights that the layer takes a group of images at once."""
@@ -198,7 +204,9 @@ def test_a_tape_serves_many_threads_and_needs_nothing_else():
     del network, prepared
     gc.collect()
     results = {}
-    threads = [threading.Thread(target=lambda i=i: results.update({i: tape.backward(dys[i])})) for i in range(8)]
+    threads = [
+        threading.Thread(target=lambda i=i: results.update({i: tape.backward(dys[i])})) for i in range(8)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -210,7 +218,9 @@ def test_a_tape_serves_many_threads_and_needs_nothing_else():
 def test_a_missing_gradient_counts_as_zeros():
     network = Network()
     first = block(network, network.input())
-    outputs, tape = network.prepare((1, 16, 5, 5), [first, block(network, first)]).forward(weights(1, 16, 5, 5))
+    outputs, tape = network.prepare((1, 16, 5, 5), [first, block(network, first)]).forward(
+        weights(1, 16, 5, 5)
+    )
     dy = np.ones_like(outputs[0])
     np.testing.assert_array_equal(tape.backward([dy, None]), tape.backward([dy, 0 * dy]))
 
@@ -227,7 +237,10 @@ def test_weights_may_have_any_type_and_strides():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda n, x: n.conv(x, weights(4, 5, 3, 3)), r"Network.conv \(layer 1\): the filter .* needs 3 channels"),
+        (
+            lambda n, x: n.conv(x, weights(4, 5, 3, 3)),
+            r"Network.conv \(layer 1\): the filter .* needs 3 channels",
+        ),
         (lambda n, x: n.conv(x, weights(4, 3, 3)), "must be C_out x C_in / groups x KH x KW"),
         (lambda n, x: n.conv(x, weights(4, 3, 3, 3), weights(3)), "bias is 3, but must have one axis of 4"),
         (lambda n, x: n.conv(x, weights(4, 3, 9, 9)), "its result is 2x4x0x0"),
@@ -240,7 +253,7 @@ def test_weights_may_have_any_type_and_strides():
         (lambda n, x: n.concatenate([x, n.max_pool(x, 2)]), "differ in more than their channels"),
         (lambda n, x: n.concatenate([]), "parts is empty"),
         (lambda n, x: n.max_pool(x, 17, padding=8), "the window has 289 elements"),
-        (lambda n, x: n.average_pool(x, 9), "the window spans 9 elements"),
+        (lambda n, x: n.average_pool(x, 9), "window spans 9 elements"),
         (lambda n, x: n.adaptive_average_pool(x, 10**9), "has a limit of"),
         (lambda n, x: n.resample(x), "neither size nor scales"),
         (lambda n, x: n.resample(x, scales=(1, 2, 2, 2)), "may move only H and W"),

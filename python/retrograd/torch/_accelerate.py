@@ -50,7 +50,7 @@ def accelerate(
     fused = (module for module in model.modules() if module not in kept)
     if any(weight.requires_grad for module in fused for weight in module.parameters(recurse=False)):
         warnings.warn(
-            "accelerate: the weights require gradients, but a snapshot of them is used, and they will get none."
+            "accelerate: the weights require gradients, but a snapshot of them is used, so they get none."
             " Call model.requires_grad_(False) first to silence this.",
             stacklevel=2,
         )
@@ -70,9 +70,11 @@ class Accelerated(nn.Module):
         self._has_run = False
         self._twins = [
             _Twin(name, module, snapshot, kept.get(module), algorithm, self._fallbacks)
-            for (name, module), snapshot in zip(model.named_modules(), _snapshot(model).modules(), strict=True)
+            for (name, module), snapshot in zip(
+                model.named_modules(), _snapshot(model).modules(), strict=True
+            )
         ]
-        self.register_load_state_dict_pre_hook(_refuse_weights)
+        self.register_load_state_dict_pre_hook(_refuse_weights)  # type: ignore[no-untyped-call]
         # Twins and their copies refer to each other. The packed weights should not wait for the collector.
         for twin in self._twins:
             weakref.finalize(self, twin.forget)
@@ -82,7 +84,9 @@ class Accelerated(nn.Module):
         if self.training:
             raise RuntimeError(_in_training(""))
         if any(getattr(module_globals, f"_global{hooks}") for hooks in _HOOKS):
-            raise RuntimeError("accelerate: a hook is registered for all modules, but fused ones cannot call it")
+            raise RuntimeError(
+                "accelerate: a hook is registered for all modules, but fused ones cannot call it"
+            )
         for twin in self._twins:
             twin.check()
         result = self._twins[0].copy(*args, **kwargs)
@@ -178,7 +182,9 @@ def _kept_modules(model: nn.Module, keep: Iterable[str | nn.Module]) -> dict[nn.
     """Return the modules that stay in PyTorch, with those inside them, and the reason for each."""
     by_name = dict(model.named_modules(remove_duplicate=False))
     reasons = {module: "it has hooks" for module in model.modules() if _is_hooked(module)}
-    reasons |= {each: "it is TorchScript" for each in model.modules() if isinstance(each, torch.jit.ScriptModule)}
+    reasons |= {
+        each: "it is TorchScript" for each in model.modules() if isinstance(each, torch.jit.ScriptModule)
+    }
     for entry in keep:
         module = by_name.get(entry) if isinstance(entry, str) else entry
         if module is None or module not in by_name.values():
@@ -205,7 +211,9 @@ def _snapshot(model: nn.Module) -> nn.Module:
 
 
 def _refuse_weights(*args: object) -> NoReturn:
-    raise RuntimeError("accelerate: the weights are a snapshot. Load them into the model, and accelerate it again.")
+    raise RuntimeError(
+        "accelerate: the weights are a snapshot. Load them into the model, and accelerate it again."
+    )
 
 
 def _label(name: str) -> str:

@@ -35,7 +35,9 @@ class Piece:
         self._guards = translator.guards
         wanted = [node for node in trace.nodes[start : self.end] if trace.last_reads[node] >= self.end]
         self._results = {node: translator.known[node] for node in wanted}
-        symbols = (each for each in self._results.values() if isinstance(each, Symbol) and each.source is None)
+        symbols = (
+            each for each in self._results.values() if isinstance(each, Symbol) and each.source is None
+        )
         self._outputs = list(dict.fromkeys(symbols))
         self._recipe: Hashable = None
         if not self._outputs:
@@ -44,7 +46,7 @@ class Piece:
         builder = translator.builder
         outputs = [builder.value_of(symbol) for symbol in self._outputs]
         self._inputs = [symbol.source for symbol in builder.inputs if symbol.source is not None]
-        # Kernels are chosen for one of a few batch sizes, so that most batches can share their packed weights.
+        # Kernels are chosen for one of a few batch sizes, so that most batches share the packed weights.
         batch = builder.inputs[0].shape[0]
         batch = 8 if batch > 3 else 2 if batch > 1 else 1
         self._recipe = (batch, builder.frozen(outputs), *builder.recipe)

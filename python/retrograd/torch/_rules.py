@@ -135,7 +135,9 @@ def _subtract(to: Builder, input: Any, other: Any) -> Symbol:
 
 @_rule(operator.truediv, operator.itruediv, torch.div, "div", "div_")
 def _divide(to: Builder, input: Any, other: Any) -> Symbol:
-    _require(isinstance(other, Tensor) or (not isinstance(other, Symbol) and other), "its divisor is no constant")
+    _require(
+        isinstance(other, Tensor) or (not isinstance(other, Symbol) and other), "its divisor is no constant"
+    )
     return _affine(to, input, 1 / other, 0)
 
 
@@ -224,7 +226,9 @@ def _interpolate(
         ("bilinear", False): ("linear", "half_pixel"),
         ("bilinear", True): ("linear", "align_corners"),
     }
-    _require((mode, align_corners) in conventions and not antialias, "it is neither nearest nor plain bilinear")
+    _require(
+        (mode, align_corners) in conventions and not antialias, "it is neither nearest nor plain bilinear"
+    )
     _require((size is None) != (scale_factor is None), "it needs either a size or a scale")
     scales = None
     if size is None:
@@ -235,4 +239,11 @@ def _interpolate(
             for n, m, factor in zip(input.shape[2:], size, factors, strict=True):
                 _require(m not in (n, 2 * n) or m == n * factor, "PyTorch takes a shortcut at this size")
     kind, coordinates = conventions[mode, align_corners]
-    return to.layer("resample", input, tuple(size) if isinstance(size, Sequence) else size, kind, coordinates=coordinates, scales=scales)
+    return to.layer(
+        "resample",
+        input,
+        tuple(size) if isinstance(size, Sequence) else size,
+        kind,
+        coordinates=coordinates,
+        scales=scales,
+    )

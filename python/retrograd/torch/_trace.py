@@ -12,11 +12,24 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 from torch import Tensor, fx, nn
+from torch._C._autograd import _get_sequence_nr
 from torch.utils import _pytree as pytree
 
 PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device)
 
-_AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor", "setitem")
+_AUGMENTED = (
+    "iadd",
+    "isub",
+    "imul",
+    "itruediv",
+    "ifloordiv",
+    "imod",
+    "ipow",
+    "iand",
+    "ior",
+    "ixor",
+    "setitem",
+)
 _MUTATORS = {getattr(operator, name) for name in _AUGMENTED}
 
 
@@ -128,7 +141,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         self._abandoned: set[fx.Node] = set()
         self._module = ""
         self._random_state = torch.get_rng_state()
-        self._autograd_nodes = torch.autograd._get_sequence_nr()
+        self._autograd_nodes = _get_sequence_nr()
 
     def placeholder(self) -> fx.Proxy:
         return self.create_proxy("placeholder", "input", (), {})
@@ -168,7 +181,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
 
     def _check_side_effects(self) -> None:
         """What touches no proxy happens now, once, and leaves no node."""
-        before, self._autograd_nodes = self._autograd_nodes, torch.autograd._get_sequence_nr()
+        before, self._autograd_nodes = self._autograd_nodes, _get_sequence_nr()
         if not torch.equal(torch.get_rng_state(), self._random_state):
             torch.set_rng_state(self._random_state)
             raise Untraceable("it draws random numbers")

@@ -18,7 +18,7 @@ def signature(value: object) -> Hashable:
         return value.shape if is_served(value) else None
     if isinstance(value, (tuple, list)):
         return type(value), *map(signature, value)
-    return (type(value), value) if isinstance(value, PLAIN) else type(value)
+    return type(value).__name__, value if isinstance(value, PLAIN) else None
 
 
 def _is_plain(value: object) -> bool:
@@ -49,7 +49,7 @@ class Translator:
         except (TypeError, ValueError, LookupError, ArithmeticError, RuntimeError, AttributeError) as error:
             # Either we lack this form of the call, or it is wrong and PyTorch will say so in its own words.
             raise Unsupported(str(error).partition("\n")[0]) from None
-        first = args[0] if args else kwargs.get("input")
+        first: object = args[0] if args else kwargs.get("input")
         if isinstance(result, Symbol) and result is not first:
             if mutates(node):
                 result = _overwrite(first, result)

@@ -62,6 +62,17 @@ ResampleOptions read_resample_options(Call& call, const retrograd_resample_optio
           .executor = call.executor(options.executor)};
 }
 
+PoolOptions read_pool_options(const Call& call, const retrograd_pool_options& options) {
+  const auto& [top, bottom, left, right] = options.padding;
+  return {
+      .window = {options.window[0], options.window[1]},
+      .stride = HeightWidth{options.stride[0], options.stride[1]},
+      .padding = {top, bottom, left, right, call.choice("padding_mode", options.padding_mode, {false, true})},
+      .dilation = {options.dilation[0], options.dilation[1]},
+      .ceil_mode = call.choice("ceil_mode", options.ceil_mode, {false, true}),
+      .include_padding = call.choice("include_padding", options.include_padding, {false, true})};
+}
+
 void write_shape(const Shape& shape, std::int64_t* sizes) { std::copy(shape.begin(), shape.end(), sizes); }
 
 }  // namespace
@@ -170,5 +181,44 @@ retrograd_status retrograd_resample_grad(const retrograd_view* dy, const retrogr
   return guarded(__func__, [&](Call& call) {
     const View incoming = call.view("dy", dy);
     resample_grad(incoming, call.view("dx", dx), read_resample_options(call, options, incoming.rank()));
+  });
+}
+
+retrograd_status retrograd_activation_grad(const retrograd_view* dy, const retrograd_view* x,
+                                           const retrograd_view* dx,
+                                           const retrograd_activation_options* options) {
+  return guarded(__func__, [&](Call& call) {
+    using Kind = Activation::Kind;
+    const auto chosen = call.read("options", call.required("options", options), {});
+    const Kind kind = call.choice("kind", chosen.kind,
+                                  {Kind::clip, Kind::leaky_relu, Kind::silu, Kind::gelu, Kind::gelu_tanh,
+                                   Kind::sigmoid, Kind::hard_swish, Kind::hard_sigmoid});
+    activation_grad(call.view("dy", dy), call.view("x", x), call.view("dx", dx),
+                    {kind, chosen.lower, chosen.upper, chosen.slope}, call.executor(chosen.executor));
+  });
+}
+
+retrograd_status retrograd_max_pool_grad(const retrograd_view* dy, const retrograd_view* x,
+                                         const retrograd_view* dx, const retrograd_pool_options* options) {
+  return guarded(__func__, [&](Call& call) {
+    const auto chosen = call.read("options", call.required("options", options), {});
+    max_pool_grad(call.view("dy", dy), call.view("x", x), call.view("dx", dx),
+                  read_pool_options(call, chosen), call.executor(chosen.executor));
+  });
+}
+
+retrograd_status retrograd_average_pool_grad(const retrograd_view* dy, const retrograd_view* dx,
+                                             const retrograd_pool_options* options) {
+  return guarded(__func__, [&](Call& call) {
+    const auto chosen = call.read("options", call.required("options", options), {});
+    average_pool_grad(call.view("dy", dy), call.view("dx", dx), read_pool_options(call, chosen),
+                      call.executor(chosen.executor));
+  });
+}
+
+retrograd_status retrograd_adaptive_average_pool_grad(const retrograd_view* dy, const retrograd_view* dx,
+                                                      const retrograd_executor* executor) {
+  return guarded(__func__, [&](Call& call) {
+    adaptive_average_pool_grad(call.view("dy", dy), call.view("dx", dx), call.executor(executor));
   });
 }

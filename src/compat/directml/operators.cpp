@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "compat/directml/signature.h"
+#include "retrograd/activation.h"
 #include "retrograd/batch_norm.h"
 #include "retrograd/directml.h"
+#include "retrograd/pool.h"
 #include "retrograd/relu.h"
 #include "retrograd/resample.h"
 
@@ -134,6 +136,73 @@ Kernel translate(const DML_RESAMPLE_GRAD1_OPERATOR_DESC& desc, const CompileOpti
   return translate_resample(desc, 1, up ? ResampleRounding::ceil : ResampleRounding::floor, signature);
 }
 
+Kernel translate(const DML_ELEMENT_WISE_CLIP_GRAD_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
+                 Signature& signature) {
+  const Tensor x = signature.add_input({"x", "InputTensor"}, desc.InputTensor);
+  signature.check_same_sizes(signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor), x);
+  signature.check_same_sizes(signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor),
+                             x);
+  signature.add_alias({"lower", "Min"});
+  signature.add_alias({"upper", "Max"});
+  const Activation clip = Activation::clip(desc.Min, desc.Max);
+  signature.call([&] { activation_grad(empty_like(x), empty_like(x), empty_like(x), clip); });
+  return [clip](const Bound& bound, const ExecuteOptions& execution) {
+    activation_grad(bound.input(1), bound.input(0), bound.output(0), clip, execution.executor);
+  };
+}
+
+HeightWidth read_pair(const compat::Alias& names, const UINT* values, Signature& signature) {
+  if (values == nullptr) signature.fail(names.foreign, " is null");
+  signature.add_alias(names);
+  return {values[0], values[1]};
+}
+
+// What the two pooling descriptors share.
+template <class Desc>
+PoolOptions translate_windows(const Desc& desc, const Tensor& dy, const Tensor& dx, Signature& signature) {
+  if (dy.shape.rank() != 4) {
+    signature.fail("InputGradientTensor's DimensionCount is ", dy.shape.rank(), ", but must be 4");
+  }
+  if (desc.DimensionCount != 2) signature.fail("DimensionCount is ", desc.DimensionCount, ", but must be 2");
+  if (dy.shape[0] != dx.shape[0]) {
+    signature.fail("InputGradientTensor's Sizes is ", dy.shape, ", but must have the batch size of ",
+                   "OutputGradientTensor's ", dx.shape);
+  }
+  const HeightWidth start =
+      read_pair({"padding at the top and left", "StartPadding"}, desc.StartPadding, signature);
+  const HeightWidth end =
+      read_pair({"padding at the bottom and right", "EndPadding"}, desc.EndPadding, signature);
+  return {.window = read_pair({"window", "WindowSize"}, desc.WindowSize, signature),
+          .stride = read_pair({"stride", "Strides"}, desc.Strides, signature),
+          .padding = {.top = start.height, .bottom = end.height, .left = start.width, .right = end.width}};
+}
+
+Kernel translate(const DML_MAX_POOLING_GRAD_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
+                 Signature& signature) {
+  const Tensor x = signature.add_input({"x", "InputTensor"}, desc.InputTensor);
+  const Tensor dy = signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor);
+  const Tensor dx = signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor);
+  signature.check_same_sizes(dx, x);
+  PoolOptions options = translate_windows(desc, dy, dx, signature);
+  options.dilation = read_pair({"dilation", "Dilations"}, desc.Dilations, signature);
+  signature.call([&] { max_pool_grad(empty_like(dy), empty_like(x), empty_like(dx), options); });
+  return [options](const Bound& bound, const ExecuteOptions& execution) {
+    max_pool_grad(bound.input(1), bound.input(0), bound.output(0), options, execution.executor);
+  };
+}
+
+Kernel translate(const DML_AVERAGE_POOLING_GRAD_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
+                 Signature& signature) {
+  const Tensor dy = signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor);
+  const Tensor dx = signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor);
+  PoolOptions options = translate_windows(desc, dy, dx, signature);
+  options.include_padding = desc.IncludePadding != 0;
+  signature.call([&] { average_pool_grad(empty_like(dy), empty_like(dx), options); });
+  return [options](const Bound& bound, const ExecuteOptions& execution) {
+    average_pool_grad(bound.input(0), bound.output(0), options, execution.executor);
+  };
+}
+
 template <class Desc>
 Operator compile_as(std::string_view name, const void* desc, const CompileOptions& options) {
   Operator compiled{Signature(name), {}};
@@ -153,6 +222,13 @@ Operator compile(const DML_OPERATOR_DESC& desc, const CompileOptions& options) {
       return compile_as<DML_RESAMPLE_GRAD_OPERATOR_DESC>("RESAMPLE_GRAD", desc.Desc, options);
     case DML_OPERATOR_RESAMPLE_GRAD1:
       return compile_as<DML_RESAMPLE_GRAD1_OPERATOR_DESC>("RESAMPLE_GRAD1", desc.Desc, options);
+    case DML_OPERATOR_ELEMENT_WISE_CLIP_GRAD:
+      return compile_as<DML_ELEMENT_WISE_CLIP_GRAD_OPERATOR_DESC>("ELEMENT_WISE_CLIP_GRAD", desc.Desc,
+                                                                  options);
+    case DML_OPERATOR_MAX_POOLING_GRAD:
+      return compile_as<DML_MAX_POOLING_GRAD_OPERATOR_DESC>("MAX_POOLING_GRAD", desc.Desc, options);
+    case DML_OPERATOR_AVERAGE_POOLING_GRAD:
+      return compile_as<DML_AVERAGE_POOLING_GRAD_OPERATOR_DESC>("AVERAGE_POOLING_GRAD", desc.Desc, options);
     default:
       compat::fail("DML_OPERATOR_DESC", "Type is ", int{desc.Type},
                    ", which is none of the operators in retrograd/directml_types.h");

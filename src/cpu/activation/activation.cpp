@@ -10,12 +10,13 @@ namespace {
 enum Operand : std::uint8_t { kDy, kX, kDx, kOperands };
 
 constexpr double kNanosecondsPerElement = 0.5;
+constexpr Index kTileElements = 8192;
 
 }  // namespace
 
 void activation_grad(const ActivationProblem& problem, Executor* executor) {
   const ConstView dx = problem.dx;
-  const Tiling tiling({&problem.dy, &problem.x, &dx}, kDx, kOperands);
+  const Tiling tiling({&problem.dy, &problem.x, &dx}, kDx, kOperands, kTileElements);
   const Axes grid = tiling.grid();
   ActivationKernel* const kernel = activation_kernel(active_isa());
   const Team team(executor, kNanosecondsPerElement * static_cast<double>(element_count(dx.shape())));
