@@ -40,5 +40,10 @@ Function* function_for(Isa isa, Function* baseline, decltype(baseline) avx2, dec
   ::retrograd::cpu::function_for(isa, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), \
                                  HWY_CHOOSE_AVX3(function))
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled.
+// Arrays of vectors stay in registers only if every loop over them is unrolled. In a sanitized build, GCC
+// takes minutes over the unrolled loops.
+#ifdef __SANITIZE_ADDRESS__
+#define RETROGRAD_UNROLL
+#else
 #define RETROGRAD_UNROLL _Pragma("GCC unroll 64")
+#endif
