@@ -135,6 +135,8 @@ MIXED = {
     "through a view": (writes_through_a_view, ["flatten", "mul_"]),
     "assignment": (assigns, ["setitem"]),
     "control flow": (lambda m, x: m.first(x if x.sum() > 0 else -x), ["Custom"]),
+    "isinstance": (lambda m, x: m.first(x * 2 if isinstance(x, torch.Tensor) else x), ["Custom"]),
+    "is_tensor": (lambda m, x: m.first(x * 2 if torch.is_tensor(x) else x), ["Custom"]),
     "a custom gradient": (lambda m, x: m.block(Reverse.apply(m.first(x))), ["Custom"]),
     "no_grad": (stops_a_gradient, ["Custom"]),
     "noise": (lambda m, x: m.first(x + torch.randn(3, 1, 1)), ["Custom"]),

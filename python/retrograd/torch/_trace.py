@@ -3,11 +3,14 @@
 The weights are constants in the graph. A module that cannot be recorded becomes one node that calls it.
 """
 
+import linecache
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from types import FrameType
 from typing import Any, NoReturn, Protocol
 
 import torch
@@ -115,6 +118,14 @@ class _Proxy(fx.Proxy):
         # A plain proxy asks only when the answer is used, which would keep the tensor alive until then.
         return self.tracer.create_proxy("call_function", getattr, (self, "shape"), {})
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # isinstance() comes here before it answers no, which would take the model down another branch.
+        caller = sys._getframe(1)
+        if caller.f_code is torch.is_tensor.__code__ or _is_models_isinstance(caller):
+            raise Untraceable("it asks for the type of a value")
+        return type(self)
+
     def register_hook(self, *args: Any) -> NoReturn:
         raise _KeepsState
 
@@ -122,6 +133,15 @@ class _Proxy(fx.Proxy):
         if name not in ("node", "tracer"):
             raise Untraceable(f"it sets a tensor's {name}")
         super().__setattr__(name, value)
+
+
+def _is_models_isinstance(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    if package in ("torch", "retrograd") or "isinstance" not in frame.f_code.co_names:
+        return False
+    # PyTorch's native functions ask too, from the same frame.
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return "isinstance" in line or not line
 
 
 def _recorder(function: Callable[..., Any]) -> Callable[..., fx.Proxy]:
