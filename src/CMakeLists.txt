@@ -9,6 +9,8 @@ target_include_directories(retrograd_objects PRIVATE "${CMAKE_CURRENT_BINARY_DIR
 target_compile_definitions(retrograd_objects PRIVATE RETROGRAD_VERSION="${PROJECT_VERSION}")
 # Kernels name each fused multiply-add that they want. One more would change which pixel a resample picks.
 target_compile_options(retrograd_objects PRIVATE -ffp-contract=off)
+# The compiler would gather a tile's pointers in a vector, and then wait to read them back one by one.
+set_source_files_properties(cpu/conv/kernels/tile.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 target_link_libraries(retrograd_objects PUBLIC OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS}
                                         PRIVATE retrograd_highway retrograd_warnings)
 

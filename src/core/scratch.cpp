@@ -32,7 +32,7 @@ Scratch::Scratch(Index bytes) {
   if (kept.depth < kept.blocks.size()) block_ = std::move(kept.blocks[kept.depth]);
   if (block_.size() < bytes) {
     block_ = {};
-    block_ = Buffer<std::byte>(bytes);
+    block_ = Buffer<std::byte>(kKeepBlocks && bytes > kHugePage / 4 ? round_up(bytes, kHugePage) : bytes);
   }
   ++kept.depth;
 }

@@ -40,7 +40,9 @@ Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call)
     const Blocks blocks(layer, call.batch, std::min(pixels * phases, kMostTargets), least_rows);
     const double sources = span(layer.rows, blocks.rows) * span(layer.columns, blocks.columns) *
                            static_cast<double>(blocks.images * layer.depth);
-    const bool fits = sources <= static_cast<double>(cache_floats()) / 4;
+    // Targets that are cleared first must wait in the cache for their sums.
+    const Index cleared = layer.has_gaps() ? blocks[0].pixels() * layer.width : 0;
+    const bool fits = sources + static_cast<double>(cleared) <= static_cast<double>(cache_floats()) / 4;
     const bool enough = call.team.size() == 1 || blocks.size() * panels.size() >= Index{4} * call.team.size();
     if ((fits && enough) || pixels <= kLeastPixels) return blocks;
   }
@@ -55,18 +57,17 @@ class Run {
         call_(call),
         blocks_(choose_blocks(layer, panels, call)),
         slabs_(layer, panels, blocks_.size(), call.team.size(), 0.1),
-        in_place_(call.epilogue.is_bypassed() && layer.width % layer.kernels.lanes == 0 &&
-                  !layer.has_gaps()) {
+        in_place_(call.epilogue.is_bypassed() && layer.width % layer.kernels.lanes == 0) {
     if (!call.source.is_native() || layer.rows.meets_padding || layer.columns.meets_padding) {
       window_.emplace(layer, blocks_, slabs_.most_groups * layer.depth);
     }
     list_chunks();
-    const Index pixels = blocks_.images * blocks_.rows * blocks_.columns;
-    source_offsets_ = scratch_.add<Index>(pixels);
-    sum_offsets_ = scratch_.add<Index>(pixels);
-    phase_ends_ = scratch_.add<Index>(std::ssize(chunks_));
+    const Index pixels = blocks_[0].pixels();
+    list_memory_.resize(2 * pixels + std::ssize(chunks_));
+    first_list_ = list_pixels(blocks_[0], list_memory_.data());
+    list_ = scratch_.add<Index>(std::ssize(list_memory_));
     sources_ = scratch_.add<float>(window_ ? window_->floats() : 0);
-    sums_ = scratch_.add<float>(in_place_ ? 0 : pixels * panels.most_floats() + kSlack);
+    sums_ = scratch_.add<float>(in_place_ ? 0 : blocks_.images * buffer_grid().image + kSlack);
   }
 
   void operator()() const {
@@ -83,6 +84,14 @@ class Run {
     bool accumulate;
   };
 
+  // Where the sources and the sums of each pixel lie.
+  struct PixelList {
+    Index* sources;
+    Index* sums;
+    Index* phase_ends;
+    Index depth = 0;  // Of all pixels together.
+  };
+
   // Strides of pixels, in floats.
   struct Grid {
     Index image;
@@ -95,8 +104,8 @@ class Run {
   }
   [[nodiscard]] Index tasks() const { return blocks_.size() * slabs_.size(); }
   [[nodiscard]] Grid buffer_grid() const {
-    const Index row = blocks_.columns * panels_.most_floats();
-    return {blocks_.rows * row, row, panels_.most_floats()};
+    const Index column = panels_.most_floats();
+    return {blocks_.rows * blocks_.columns * column, blocks_.columns * column, column};
   }
 
   [[nodiscard]] Index offset_of(const Tap& a, const Tap& b) const {
@@ -139,19 +148,18 @@ class Run {
     }
   }
 
-  // Says where the sources and the sums of each pixel lie, phase after phase.
-  void list_pixels(const Block& block, std::byte* scratch) const {
+  // Lists the pixels of a block, phase after phase, counting from its corner.
+  [[nodiscard]] PixelList list_pixels(const Block& block, Index* memory) const {
+    PixelList list{memory, memory + block.pixels(), memory + 2 * block.pixels()};
     const Axis& rows = layer_.rows;
     const Axis& columns = layer_.columns;
     const Grid sums = in_place_ ? grid_of(call_.epilogue.target) : buffer_grid();
     const Grid from = window_ ? Grid{window_->image, window_->row, window_->column} : grid_of(call_.source);
-    const Index row_step = window_ ? window_->rows.step() : rows.source_step;
-    const Index column_step = window_ ? window_->columns.step() : columns.source_step;
-    const Index first_u = window_ ? rows.steps_of(block.rows).begin : 0;
-    const Index first_v = window_ ? columns.steps_of(block.columns).begin : 0;
-    Index* const source_offsets = source_offsets_.in(scratch);
-    Index* const sum_offsets = sum_offsets_.in(scratch);
-    Index* phase_end = phase_ends_.in(scratch);
+    const Index row_step = (window_ ? window_->rows.step() : rows.source_step) * from.row;
+    const Index column_step = (window_ ? window_->columns.step() : columns.source_step) * from.column;
+    const Index first_u = rows.steps_of(block.rows).begin;
+    const Index first_v = columns.steps_of(block.columns).begin;
+    Index* phase_end = list.phase_ends;
     Index pixel = 0;
     for (const Phase& down : rows.phases) {
       const Range us = rows.members(down, block.rows);
@@ -159,40 +167,51 @@ class Run {
         const Range vs = columns.members(across, block.columns);
         for (Index n = 0; n < block.images.size(); ++n) {
           for (Index u = us.begin; u < us.end; ++u) {
-            const Index source_row = n * from.image + (u - first_u) * row_step * from.row;
+            const Index source_row = n * from.image + (u - first_u) * row_step;
             const Index sum_row = n * sums.image + (rows.target_of(down, u) - block.rows.begin) * sums.row;
             for (Index v = vs.begin; v < vs.end; ++v, ++pixel) {
-              source_offsets[pixel] = source_row + (v - first_v) * column_step * from.column;
-              sum_offsets[pixel] =
-                  sum_row + (columns.target_of(across, v) - block.columns.begin) * sums.column;
+              list.sources[pixel] = source_row + (v - first_v) * column_step;
+              list.sums[pixel] = sum_row + (columns.target_of(across, v) - block.columns.begin) * sums.column;
             }
           }
         }
         *phase_end++ = pixel;
+        list.depth += block.images.size() * us.size() * vs.size() * std::ssize(down.taps) *
+                      std::ssize(across.taps) * layer_.depth;
       }
     }
+    return list;
   }
 
-  void request_targets(const Block& block, Index panel, Lookahead& lookahead) const {
-    const Span channels = layer_.targets_of(panels_[panel]);
-    for (Index n = block.images.begin; n < block.images.end; ++n) {
-      lookahead.push(call_.epilogue, block.box(n, channels));
+  // Most blocks have the same list as the first.
+  [[nodiscard]] PixelList pixels_of(const Block& block, std::byte* scratch) const {
+    const bool alike = block.pixels() == blocks_[0].pixels() &&
+                       block.rows.begin % layer_.rows.target_step == 0 &&
+                       block.columns.begin % layer_.columns.target_step == 0;
+    return alike ? first_list_ : list_pixels(block, list_.in(scratch));
+  }
+
+  // The corner of the block's sources.
+  [[nodiscard]] const float* stage(const Block& block, Span channels, std::byte* scratch) const {
+    if (chunks_.empty()) return nullptr;
+    if (window_) {
+      window_->fill(call_.source, block, channels, sources_.in(scratch));
+      return sources_.in(scratch);
     }
+    return call_.source.floats_at(
+        block.images.begin, layer_.rows.steps_of(block.rows).begin * layer_.rows.source_step,
+        layer_.columns.steps_of(block.columns).begin * layer_.columns.source_step, channels.first);
   }
 
-  // While a panel is multiplied, the targets of the next arrive, and at the end the next task's sources.
+  // While a panel is multiplied, what its epilogue reads arrives, and its share of the next
+  // task's sources.
   void look_ahead(Index task, const Block& block, Index panel, Range own, Lookahead& lookahead) const {
-    const bool last_task = task + 1 == tasks();
-    const Index next_slab = (task + 1) % slabs_.size();
-    const Block next = last_task ? block : blocks_[(task + 1) / slabs_.size()];
-    if (!in_place_) {
-      request_targets(block, panel, lookahead);
-    } else if (panel + 1 < own.end) {
-      request_targets(block, panel + 1, lookahead);
-    } else if (!last_task) {
-      request_targets(next, slabs_.panels(next_slab).begin, lookahead);
+    for (Index n = block.images.begin; n < block.images.end; ++n) {
+      lookahead.push(call_.epilogue, block.box(n, layer_.targets_of(panels_, {panel, panel + 1})));
     }
-    if (last_task) return;
+    if (task + 1 == tasks()) return;
+    const Index next_slab = (task + 1) % slabs_.size();
+    const Block next = blocks_[(task + 1) / slabs_.size()];
     Block sources = next.sources(layer_);
     const Index rows = sources.rows.size();
     const Range part = share(panel - own.begin, own.size(), sources.images.size() * rows);
@@ -208,26 +227,22 @@ class Run {
     const Block block = blocks_[task / slabs_.size()];
     const Range own = slabs_.panels(task % slabs_.size());
     const Span channels = layer_.sources_of(slabs_.groups(task % slabs_.size()));
-    const float* sources = sources_.in(scratch);
-    if (!chunks_.empty()) {
-      list_pixels(block, scratch);
-      if (window_) {
-        window_->fill(call_.source, block, channels, sources_.in(scratch));
-      } else {
-        sources = call_.source.floats_at(block.images.begin, 0, 0, channels.first);
-      }
-    }
+    const float* const sources = stage(block, channels, scratch);
+    const PixelList list = pixels_of(block, scratch);
     const Grid buffer = buffer_grid();
-    if (layer_.has_gaps()) std::fill_n(sums_.in(scratch), blocks_.images * buffer.image, 0.0F);
+    if (layer_.has_gaps()) clear(block, layer_.targets_of(panels_, own), scratch);
 
     Lookahead lookahead;
     for (Index i = own.begin; i < own.end; ++i) {
-      const Panel panel = panels_[i];
-      const Span targets = layer_.targets_of(panel);
+      const Panel& panel = panels_[i];
+      const Span targets = layer_.targets_of(panels_, {i, i + 1});
       float* const sums = in_place_ ? call_.epilogue.target.patch(block.box(block.images.begin, targets)).data
                                     : sums_.in(scratch);
-      look_ahead(task, block, i, own, lookahead);
-      multiply(panel, sources + (panel.group * layer_.depth - channels.first), sums, lookahead, scratch);
+      if (sources != nullptr) {
+        look_ahead(task, block, i, own, lookahead);
+        lookahead.pace(list.depth / layer_.kernels.tile_pixels(panel.vectors));
+        multiply(panel, sources + (panel.group * layer_.depth - channels.first), sums, list, lookahead);
+      }
       for (Index n = 0; !in_place_ && n < block.images.size(); ++n) {
         layer_.kernels.finish(call_.epilogue, block.box(block.images.begin + n, targets),
                               {sums + n * buffer.image, buffer.row, buffer.column});
@@ -235,20 +250,35 @@ class Run {
     }
   }
 
-  void multiply(const Panel& panel, const float* sources, float* sums, Lookahead& lookahead,
-                std::byte* scratch) const {
+  // Zeros for the targets that no tap reaches. Writing them all is faster than stepping around the others.
+  void clear(const Block& block, Span channels, std::byte* scratch) const {
+    if (!in_place_) {
+      std::fill_n(sums_.in(scratch), blocks_.images * buffer_grid().image, 0.0F);
+      return;
+    }
+    for (Index n = block.images.begin; n < block.images.end; ++n) {
+      const Patch target = call_.epilogue.target.patch(block.box(n, channels));
+      const Index run = target.column == channels.count ? block.columns.size() : 1;
+      for (Index y = 0; y < block.rows.size(); ++y) {
+        for (Index x = 0; x < block.columns.size(); x += run)
+          std::fill_n(target.at(y, x).data, run * channels.count, 0.0F);
+      }
+    }
+  }
+
+  void multiply(const Panel& panel, const float* sources, float* sums, const PixelList& list,
+                Lookahead& lookahead) const {
     const Index lanes = layer_.kernels.lanes;
     const float* const filter = call_.packed + panel.start * lanes * panel_depth_;
     const bool streams = panels_.vectors() * lanes * panel_depth_ > cache_floats() / 4;
-    const Index* const phase_ends = phase_ends_.in(scratch);
     for (const Chunk& chunk : chunks_) {
-      const Index first = chunk.phase > 0 ? phase_ends[chunk.phase - 1] : 0;
+      const Index first = chunk.phase > 0 ? list.phase_ends[chunk.phase - 1] : 0;
       layer_.kernels.multiply(
           {.source = sources,
-           .source_offsets = source_offsets_.in(scratch) + first,
+           .source_offsets = list.sources + first,
            .sums = sums,
-           .sum_offsets = sum_offsets_.in(scratch) + first,
-           .pixels = phase_ends[chunk.phase] - first,
+           .sum_offsets = list.sums + first,
+           .pixels = list.phase_ends[chunk.phase] - first,
            .panel = filter + chunk.depth.begin * panel.vectors * lanes,
            .vectors = panel.vectors,
            .segments = std::span(segments_).subspan(chunk.segments.begin, chunk.segments.size()),
@@ -268,11 +298,11 @@ class Run {
   std::optional<Window> window_;  // Without one, it reads the source where that lies.
   std::vector<Segment> segments_;
   std::vector<Chunk> chunks_;
+  std::vector<Index> list_memory_;
+  PixelList first_list_{};
 
   ScratchMap scratch_;
-  Slot<Index> source_offsets_;
-  Slot<Index> sum_offsets_;
-  Slot<Index> phase_ends_;
+  Slot<Index> list_;
   Slot<float> sources_;
   Slot<float> sums_;
 };

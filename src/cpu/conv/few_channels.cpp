@@ -152,6 +152,7 @@ class Run {
       const Box box = box_at(first);
       Lookahead lookahead;
       lookahead.push(call_.source, box_at(first + rows_at_once_));
+      lookahead.pace(panels_.size() * layer_.depth * box.rows.count * xs.size() / 8);
       multiply(box, lookahead, scratch);
       for (Index i = 0; i < box.rows.count; ++i) {
         for (; finished < corner_of(rows_, first + i); ++finished) finish_row(block, finished, scratch);

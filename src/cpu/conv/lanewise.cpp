@@ -94,7 +94,6 @@ class Run {
         plane_(std::min(layer.rows.most_sources(blocks_.rows), layer.rows.source) *
                std::min(layer.columns.most_sources(blocks_.columns), layer.columns.source) * pitch_) {
     rows_ = scratch_.add<StripRow>(layer.rows.forward.taps * scheme.planes);
-    runs_ = scratch_.add<StripRun>(layer.columns.forward.taps);
     sources_ = scratch_.add<float>(reads_in_place_ ? 0 : scheme.planes * plane_);
     sums_ = scratch_.add<float>(writes_in_place_ ? 0 : blocks_.rows * blocks_.columns * pitch_ + kSlack);
   }
@@ -112,6 +111,7 @@ class Run {
     Span channels;
     Patch from;  // At the first of `sources`.
     Patch to;
+    const float* filter;
   };
 
   [[nodiscard]] Index tasks() const { return blocks_.size() * slabs_; }
@@ -119,14 +119,13 @@ class Run {
   [[nodiscard]] Span channels_of(Index slab) const {
     return {slab * slab_, slab + 1 == slabs_ ? scheme_.channels - slab * slab_ : slab_};
   }
-  [[nodiscard]] Span source_channels(Span channels) const {
-    return {channels.first * scheme_.planes, channels.count * scheme_.planes};
-  }
 
-  // Memory is fastest in long runs: many channels where those are neighbours, and many pixels otherwise.
+  // Memory is fastest in long runs: many pixels of a few planes, or else many channels. With enough
+  // arithmetic on each source, it matters more that the sources stay in the first-level cache.
   [[nodiscard]] Index choose_slab() const {
     const bool channels_last = call_.source.is_channels_last() && call_.epilogue.target.is_channels_last();
-    return even_piece(scheme_.channels, channels_last ? 256 : 16, scheme_.lanes);
+    const bool busy = layer_.taps() >= 16 * layer_.rows.target_step * layer_.columns.target_step;
+    return even_piece(scheme_.channels, !channels_last ? 16 : busy ? 64 : 512, scheme_.lanes);
   }
 
   [[nodiscard]] Blocks choose_blocks() const {
@@ -135,59 +134,52 @@ class Run {
     const Index halo = reads_in_place_ ? 1 : 3 * (rows.offsets.size() - 1) / rows.source_step + 1;
     const Index least_rows = std::min(halo, kLargestStep) * rows.target_step;
     Index pixels =
-        std::max(cache_floats() / 16 / (pitch_ * growth), least_rows * 2 * scheme_.strip.most_pixels);
+        std::max(cache_floats() / 8 / (pitch_ * growth), least_rows * 2 * scheme_.strip.most_pixels);
     pixels = std::min(pixels, rows.target * layer_.columns.target);
     return {layer_, call_.batch, pixels, least_rows};
   }
 
-  // The strip's rows for target row u of `phase`: those that exist.
-  [[nodiscard]] std::span<const StripRow> list_rows(const Work& work, const Phase& phase, Index u,
-                                                    StripRow* rows) const {
-    StripRow* end = rows;
-    for (Index plane = 0; plane < scheme_.planes; ++plane) {
-      for (const Tap& tap : phase.taps) {
-        const Index y = u * layer_.rows.source_step + tap.offset;
-        if (!work.sources.rows.holds(y)) continue;
-        *end++ = {plane * plane_ + (y - work.sources.rows.begin) * work.from.row,
-                  plane * scheme_.plane_floats + tap.index * scheme_.row_floats};
-      }
-    }
-    return {rows, end};
-  }
-
-  // The runs for `pixels` sums from column step v on.
-  [[nodiscard]] std::span<const StripRun> list_runs(const Work& work, const Sweep& sweep, Index v,
-                                                    Index pixels, StripRun* runs) const {
-    StripRun* end = runs;
-    for (const TapRun& run : sweep.runs) {
-      const Index x = v * layer_.columns.source_step + run.offset;
-      const Range inside = steps_within(work.sources.columns, x, sweep.spacing, pixels + run.taps - 1);
-      if (inside.size() == 0) continue;
-      *end++ = {(x - work.sources.columns.begin) * work.from.column, run.first * scheme_.lanes, run.taps,
-                (1U << inside.end) - (1U << inside.begin)};
-    }
-    return {runs, end};
-  }
-
-  // Takes each strip of a sweep down the block, so that its sources are reused from the first-level cache.
-  void run_sweep(const Work& work, const Sweep& sweep, Strip& strip, std::byte* scratch) const {
+  // Takes a strip down the rows of each phase, so that its sources are reused from the first-level cache.
+  void run_down(const Work& work, Index x, bool first_visit, Strips& strips, StripRow* filter_rows) const {
     const Axis& rows = layer_.rows;
-    const Range vs = layer_.columns.members(*sweep.phase, work.block.columns);
+    for (const Phase& phase : rows.phases) {
+      const Range us = rows.members(phase, work.block.rows);
+      if (us.size() == 0) continue;
+      StripRow* end = filter_rows;
+      for (Index plane = 0; plane < scheme_.planes; ++plane) {
+        for (const Tap& tap : phase.taps) {
+          *end++ = {us.begin * rows.source_step + tap.offset - work.sources.rows.begin, plane * plane_,
+                    plane * scheme_.plane_floats + tap.index * scheme_.row_floats};
+        }
+      }
+      strips.filter_rows = {filter_rows, end};
+      strips.sums.data = work.to.at(rows.target_of(phase, us.begin) - work.block.rows.begin, x).data;
+      strips.count = us.size();
+      strips.fetches_sources = reads_in_place_ && first_visit && &phase == rows.phases.data();
+      scheme_.strip.multiply(strips);
+    }
+  }
+
+  void run_sweep(const Work& work, const Sweep& sweep, Strips& strips, StripRow* filter_rows) const {
+    const Axis& columns = layer_.columns;
+    const Range vs = columns.members(*sweep.phase, work.block.columns);
     const Index reach = scheme_.strip.most_pixels * sweep.interleave;
-    strip.source_step = sweep.spacing * work.from.column;
-    strip.sum_step = sweep.interleave * layer_.columns.target_step * work.to.column;
+    strips.source.column = sweep.spacing * work.from.column;
+    strips.sums.column = sweep.interleave * columns.target_step * work.to.column;
     for (Index start = vs.begin; start < vs.end; start += reach) {
       for (Index v = start; v < std::min(start + sweep.interleave, vs.end); ++v) {
-        strip.pixels = std::min(ceil_div(vs.end - v, sweep.interleave), scheme_.strip.most_pixels);
-        strip.runs = list_runs(work, sweep, v, strip.pixels, runs_.in(scratch));
-        const Index x = layer_.columns.target_of(*sweep.phase, v) - work.block.columns.begin;
-        for (const Phase& phase : rows.phases) {
-          const Range us = rows.members(phase, work.block.rows);
-          for (Index u = us.begin; u < us.end; ++u) {
-            strip.rows = list_rows(work, phase, u, rows_.in(scratch));
-            strip.sums = work.to.at(rows.target_of(phase, u) - work.block.rows.begin, x).data;
-            scheme_.strip.multiply(strip);
-          }
+        strips.pixels = std::min(ceil_div(vs.end - v, sweep.interleave), scheme_.strip.most_pixels);
+        for (const TapRun& run : sweep.runs) {
+          const Index x = v * columns.source_step + run.offset;
+          const Range inside =
+              steps_within(work.sources.columns, x, sweep.spacing, strips.pixels + run.taps - 1);
+          strips.first_source = (x - work.sources.columns.begin) * work.from.column;
+          strips.present = (1U << inside.end) - (1U << inside.begin);
+          strips.taps = run.taps;
+          strips.filter = work.filter + run.first * scheme_.lanes;
+          strips.accumulate = &run != sweep.runs.data();
+          run_down(work, columns.target_of(*sweep.phase, v) - work.block.columns.begin,
+                   &sweep == scheme_.sweeps.data(), strips, filter_rows);
         }
       }
     }
@@ -206,19 +198,6 @@ class Run {
     return patch;
   }
 
-  // Queues the next task's memory, and returns the steps that each vector of each strip should take.
-  Index look_ahead(Index task, const Work& work, Lookahead& lookahead) const {
-    if (task + 1 == tasks()) return 0;
-    const Block next = blocks_[(task + 1) / slabs_];
-    const Span channels = channels_of((task + 1) % slabs_);
-    lookahead.push(call_.source, next.sources(layer_).box(next.images.begin, source_channels(channels)));
-    lookahead.push(call_.epilogue, next.box(next.images.begin, channels));
-    const Index strips =
-        work.block.rows.size() * ceil_div(work.block.columns.size(), scheme_.strip.most_pixels);
-    const Index rows = ceil_div(layer_.rows.forward.taps, layer_.rows.target_step);
-    return ceil_div(lookahead.steps(), strips * rows * ceil_div(work.channels.count, scheme_.lanes));
-  }
-
   void compute(Index task, std::byte* scratch) const {
     const Block block = blocks_[task / slabs_];
     const Block sources = block.sources(layer_);
@@ -226,19 +205,24 @@ class Run {
     const Box box = block.box(block.images.begin, channels);
     const Patch buffer{sums_.in(scratch), block.columns.size() * pitch_, pitch_};
     if (layer_.has_gaps()) std::fill_n(buffer.data, block.rows.size() * buffer.row, 0.0F);
-    const Work work{block, sources, channels, stage(sources, channels, sources_.in(scratch)),
-                    writes_in_place_ ? call_.epilogue.target.patch(box) : buffer};
-    Lookahead lookahead;
-    Strip strip{};
-    strip.source = work.from.data;
-    strip.filter = call_.packed + channels.first / scheme_.lanes * scheme_.vector_floats;
-    strip.filter_step = scheme_.vector_floats;
-    strip.group = layer_.width;
-    strip.turn_step = scheme_.plane_floats;
-    strip.channels = std::max(channels.count, scheme_.lanes);
-    strip.lookahead = &lookahead;
-    strip.lookahead_steps = look_ahead(task, work, lookahead);
-    for (const Sweep& sweep : scheme_.sweeps) run_sweep(work, sweep, strip, scratch);
+    const Work work{block,
+                    sources,
+                    channels,
+                    stage(sources, channels, sources_.in(scratch)),
+                    writes_in_place_ ? call_.epilogue.target.patch(box) : buffer,
+                    call_.packed + channels.first / scheme_.lanes * scheme_.vector_floats};
+    Strips strips{};
+    strips.source = work.from;
+    // The hardware follows a stream of stores, unless it skips pixels.
+    strips.fetches_sums = writes_in_place_ && layer_.columns.target_step > 1 && layer_.width == 1;
+    strips.rows = sources.rows.size();
+    strips.row_step = layer_.rows.source_step;
+    strips.filter_step = scheme_.vector_floats;
+    strips.group = layer_.width;
+    strips.turn_step = scheme_.plane_floats;
+    strips.channels = std::max(channels.count, scheme_.lanes);
+    strips.sums.row = layer_.rows.target_step * work.to.row;
+    for (const Sweep& sweep : scheme_.sweeps) run_sweep(work, sweep, strips, rows_.in(scratch));
     if (!writes_in_place_) layer_.kernels.finish(call_.epilogue, box, buffer);
   }
 
@@ -255,7 +239,6 @@ class Run {
 
   ScratchMap scratch_;
   Slot<StripRow> rows_;
-  Slot<StripRun> runs_;
   Slot<float> sources_;
   Slot<float> sums_;
 };
@@ -289,8 +272,9 @@ class Lanewise final : public Algorithm {
       if (scheme_.channels < lanes) std::fill_n(to, scheme_.vector_floats, 0.0F);
       for (Index k = 0; k < layer_.depth; ++k) {
         for (Index c = 0; c < width; ++c) {
+          const Index turn = width == 1 ? k : (c - k - 1 + width) % width;
           filter.load_across_groups(groups, k, c, taps, lanes);
-          scatter(taps, groups.size(), to + (k ^ c) * scheme_.plane_floats + c);
+          scatter(taps, groups.size(), to + turn * scheme_.plane_floats + k % width);
         }
       }
     });

@@ -1,6 +1,8 @@
 // A geometry, with the kernels that will compute it.
 #pragma once
 
+#include <vector>
+
 #include "cpu/conv/geometry.h"
 #include "cpu/conv/kernels/kernels.h"
 
@@ -19,24 +21,26 @@ class Panels {
  public:
   Panels(Index groups, Index width, const TileKernels& tile)
       : groups_(groups),
-        width_(width),
         lanes_(tile.lanes),
         vectors_(ceil_div(width, lanes_)),
-        per_group_(ceil_div(vectors_, tile.most_vectors)) {}
+        per_group_(ceil_div(vectors_, tile.most_vectors)) {
+    for (Index group = 0; group < groups; ++group) {
+      for (Index i = 0; i < per_group_; ++i) {
+        const Range part = share(i, per_group_, vectors_);
+        panels_.push_back({group,
+                           {part.begin * lanes_, std::min(part.end * lanes_, width)},
+                           part.size(),
+                           group * vectors_ + part.begin});
+      }
+    }
+  }
 
   [[nodiscard]] Index size() const { return groups_ * per_group_; }
   [[nodiscard]] Index per_group() const { return per_group_; }
   [[nodiscard]] Index vectors() const { return groups_ * vectors_; }
   [[nodiscard]] Index most_floats() const { return ceil_div(vectors_, per_group_) * lanes_; }
 
-  Panel operator[](Index i) const {
-    const Index group = i / per_group_;
-    const Range part = share(i % per_group_, per_group_, vectors_);
-    return {group,
-            {part.begin * lanes_, std::min(part.end * lanes_, width_)},
-            part.size(),
-            group * vectors_ + part.begin};
-  }
+  const Panel& operator[](Index i) const { return panels_[i]; }
 
   // Cycles per pixel and step of depth. A tile of one vector waits for its loads.
   [[nodiscard]] double cycles() const {
@@ -45,10 +49,10 @@ class Panels {
 
  private:
   Index groups_;
-  Index width_;
   Index lanes_;
   Index vectors_;
   Index per_group_;
+  std::vector<Panel> panels_;
 };
 
 struct Layer : Geometry {
@@ -57,8 +61,11 @@ struct Layer : Geometry {
   [[nodiscard]] Span sources_of(Range some_groups) const {
     return {some_groups.begin * depth, some_groups.size() * depth};
   }
-  [[nodiscard]] Span targets_of(const Panel& panel) const {
-    return {panel.group * width + panel.channels.begin, panel.channels.size()};
+  [[nodiscard]] Span targets_of(const Panels& panels, Range some) const {
+    const Panel& first = panels[some.begin];
+    const Panel& last = panels[some.end - 1];
+    const Index begin = first.group * width + first.channels.begin;
+    return {begin, last.group * width + last.channels.end - begin};
   }
   [[nodiscard]] bool groups_start_on_vectors() const { return groups == 1 || width % kernels.lanes == 0; }
 

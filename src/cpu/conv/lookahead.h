@@ -11,15 +11,15 @@
 
 namespace retrograd::cpu::conv {
 
-// Into the second-level cache. An address need not be valid.
-inline void request_line(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+// Into the second-level cache. An address need not be valid. Without the empty statement, GCC finds that a
+// caller has no effect, and drops the call.
+[[gnu::always_inline]] inline void request_line(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  asm volatile("");  // NOLINT(performance-no-int-to-ptr)
 }
 
 class Lookahead {
  public:
-  static constexpr int kLinesPerStep = 4;
-
   // About how many steps will empty the queue.
   [[nodiscard]] Index steps() const {
     Index sum = 0;
@@ -55,27 +55,34 @@ class Lookahead {
     }
   }
 
+  // Not the target: a core that sees whole lines written need not fetch them at all.
   void push(const Epilogue& epilogue, const Box& box) {
-    push(epilogue.target, box);
-    if (epilogue.add.data != epilogue.target.data) push(epilogue.add, box);
+    push(epilogue.add, box);
     push(epilogue.gate, box);
   }
 
-  [[gnu::always_inline]] void step() {
+  // Spreads what is queued evenly over `work`, in whatever unit the kernel counts.
+  void pace(Index work) { interval_ = std::max<Index>(work / (steps() + 1), kLeastInterval); }
+
+  // Requests a few lines, and returns the work to do before the next step.
+  [[gnu::always_inline]] Index step() {
     if (next_ >= end_) {
-      if (head_ == tail_) return;
+      if (head_ == tail_) return kMaxElements;
       Runs& runs = runs_[head_];
       next_ = runs.first & ~std::uintptr_t{kCacheLine - 1};
       end_ = runs.first + static_cast<std::uintptr_t>(runs.bytes);
       runs.first += static_cast<std::uintptr_t>(runs.stride);
       if (--runs.count == 0) ++head_;
     }
-    for (int line = 0; line < kLinesPerStep; ++line)
-      request_line(std::min(next_ + line * kCacheLine, end_ - 1));
-    next_ += kLinesPerStep * kCacheLine;
+    const std::uintptr_t end = std::min(next_ + kLinesPerStep * kCacheLine, end_);
+    for (; next_ < end; next_ += kCacheLine) request_line(next_);
+    return interval_;
   }
 
  private:
+  static constexpr Index kLinesPerStep = 4;
+  static constexpr Index kLeastInterval = 4;
+
   struct Runs {
     std::uintptr_t first;
     Index bytes;
@@ -83,6 +90,7 @@ class Lookahead {
     Index stride;
   };
 
+  Index interval_ = kLeastInterval;
   std::uintptr_t next_ = 0;
   std::uintptr_t end_ = 0;
   std::size_t head_ = 0;

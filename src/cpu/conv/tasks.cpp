@@ -40,7 +40,7 @@ Blocks::Blocks(const Geometry& geometry, Index batch, Index pixels, Index least_
 Slabs::Slabs(const Layer& layer, const Panels& panels, Index blocks, int threads, double overhead)
     : groups_(layer.groups), per_group_(panels.per_group()) {
   // Enough channels for whole cache lines, and for the hardware to see a stream.
-  constexpr Index kChannels = 128;
+  constexpr Index kChannels = 64;
   most_groups = even_piece(groups_, kChannels / std::max(layer.depth, layer.width));
 
   const Index whole_tasks = blocks * ceil_div(groups_, most_groups);

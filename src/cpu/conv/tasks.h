@@ -19,6 +19,7 @@ struct Block {
   [[nodiscard]] Box box(Index image, Span channels) const {
     return {image, {rows.begin, rows.size()}, {columns.begin, columns.size()}, channels};
   }
+  [[nodiscard]] Index pixels() const { return images.size() * rows.size() * columns.size(); }
   // The existing sources that it reads.
   [[nodiscard]] Block sources(const Geometry& geometry) const {
     return {images, geometry.rows.sources_of(rows), geometry.columns.sources_of(columns)};

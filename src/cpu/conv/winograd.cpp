@@ -141,7 +141,7 @@ class Run {
 
   // A block pays for streaming the filter once. It should still fit the cache, and leave no thread idle.
   [[nodiscard]] Index choose_block() const {
-    const double filter_cost = streams_ ? 12 : 1;  // In tiles.
+    const double filter_cost = streams_ ? 6 : 1;  // In tiles.
     Index best = 0;
     double least = 0;
     for (Index most = 12; most <= 120; most += 6) {
@@ -214,19 +214,18 @@ class Run {
     const Index step =
         layer_.groups_start_on_vectors() ? own.size() : std::min(own.size(), panels_.per_group());
     for (Index i = own.begin; i < own.end; i += step) {
-      const Span first = layer_.targets_of(panels_[i]);
-      const Span last = layer_.targets_of(panels_[i + step - 1]);
-      visit(Span{first.first, last.first + last.count - first.first},
+      visit(layer_.targets_of(panels_, {i, i + step}),
             (panels_[i].start - panels_[own.begin].start) * lanes_);
     }
   }
 
-  // While the points are multiplied, this task's targets and the next one's sources arrive.
+  // While the points are multiplied, what the epilogue and the next task will read arrives.
   void look_ahead(Index task, Lookahead& lookahead) const {
-    for_each_run(slabs_.panels(task % slabs_.size()), [&](Span channels, Index /*offset*/) {
+    if (call_.epilogue.add || call_.epilogue.gate) {
+      const Span channels = layer_.targets_of(panels_, slabs_.panels(task % slabs_.size()));
       tiling_.for_each_area(block_of(task), Side::targets,
                             [&](const Area& area) { lookahead.push(call_.epilogue, area.box(channels)); });
-    });
+    }
     if (task + 1 == tasks()) return;
     const Span channels = layer_.sources_of(slabs_.groups((task + 1) % slabs_.size()));
     tiling_.for_each_area(block_of(task + 1), Side::sources,
@@ -237,10 +236,12 @@ class Run {
   void multiply(Index task, float* sums) const {
     const Range own = slabs_.panels(task % slabs_.size());
     const Panel first = panels_[own.begin];
+    const Index tiles = block_of(task).size();
     const Index depth = layer_.depth;
     const Index chunk = even_piece(depth, kChunkDepth, 4);
     Lookahead lookahead;
-    if (!streams_) look_ahead(task, lookahead);
+    look_ahead(task, lookahead);
+    lookahead.pace(tiling_.points() * own.size() * depth * tiles / layer_.kernels.tile_pixels(first.vectors));
     for (Index point = 0; point < tiling_.points(); ++point, sums += point_step_) {
       for (Index i = own.begin; i < own.end; ++i) {
         const Panel panel = panels_[i];
@@ -251,7 +252,7 @@ class Run {
                                    .source_offsets = offsets_.data(),
                                    .sums = sums + (panel.start - first.start) * lanes_,
                                    .sum_offsets = offsets_.data(),
-                                   .pixels = block_of(task).size(),
+                                   .pixels = tiles,
                                    .panel = filter + k * panel.vectors * lanes_,
                                    .vectors = panel.vectors,
                                    .segments = {&segment, 1},

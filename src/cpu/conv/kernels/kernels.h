@@ -41,7 +41,13 @@ struct Product {
   Lookahead* lookahead;
 };
 
+// 6 pixels x 4 vectors: 24 sums, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 in 16. Narrower
+// tiles stop at 8 pixels, whose pointers fill the integer registers.
+constexpr int pixels_in_tile(Index vectors, Index most_vectors) { return vectors == most_vectors ? 6 : 8; }
+
 struct TileKernels {
+  [[nodiscard]] Index tile_pixels(Index vectors) const { return pixels_in_tile(vectors, most_vectors); }
+
   Index lanes;
   Index most_vectors;
   void (*multiply)(const Product& product);
@@ -84,41 +90,43 @@ struct WinogradKernels {
 
 inline constexpr Index kMostRunTaps = 7;
 
+// A row of the filter. Strip u reads source row u * Strips::row_step + `row`, if that is in [0, rows).
 struct StripRow {
-  Index source;
+  Index row;
+  Index source;  // Its offset from that source row, for the planes of a channel multiplier.
   Index filter;
 };
 
-// Taps on neighbouring sources. Bit j of `present` says whether source j of the strip exists.
-struct StripRun {
-  Index source;
-  Index filter;
+// `count` strips, one below the other. Sum i of a strip takes sources i to i + taps - 1 of each of its rows.
+// Where `group` is above 1, that is done in as many turns, and between them the sums move on to the next lane
+// of their group.
+struct Strips {
+  Patch source;
+  Index first_source;     // An offset from source.data, where there may be no memory.
+  std::uint32_t present;  // Bit j says whether source j of a row exists.
+  Index rows;
+  Index row_step;
+  std::span<const StripRow> filter_rows;
   Index taps;
-  std::uint32_t present;
-};
 
-// For each of `pixels` sums i and each channel: the sum over rows, runs and their taps t of source i + t
-// times the filter. Where `group` is above 1, each lane also takes the other lanes of its group.
-struct Strip {
-  const float* source;
-  Index source_step;
-  std::span<const StripRow> rows;
-  std::span<const StripRun> runs;
   const float* filter;
   Index filter_step;  // From one vector of channels to the next.
   Index group;
-  Index turn_step;  // From the filter for one lane of the group to the next.
+  Index turn_step;  // From one turn's filter to the next.
   Index channels;   // At least a vector. A last, partial vector overlaps the one before.
-  float* sums;
-  Index sum_step;
+
+  Patch sums;
+  Index count;
   Index pixels;
-  Lookahead* lookahead;
-  Index lookahead_steps;  // Per vector of channels.
+  bool accumulate;
+  // Whether to fetch the next strip's memory meanwhile.
+  bool fetches_sources;
+  bool fetches_sums;
 };
 
 struct StripKernels {
   Index most_pixels;
-  void (*multiply)(const Strip& strip);
+  void (*multiply)(const Strips& strips);
 };
 
 TileKernels tile_kernels(Isa isa);

@@ -12,82 +12,134 @@ HWY_BEFORE_NAMESPACE();
 namespace retrograd::cpu::HWY_NAMESPACE {
 namespace {
 
-using conv::Strip;
+using conv::Strips;
 
 // With up to 7 filter vectors and a source, 7 sums fill 16 registers.
 constexpr int kPixels = kRegisters == 32 ? 14 : 7;
 
-using Turn = decltype(hn::IndicesFromVec(D(), hn::Zero(Words())));
+// Visits `Count` places, `step` apart. Left to itself, the compiler keeps every multiple of the step on the
+// stack.
+template <int Count, class Visit>
+HWY_INLINE void for_each_place(std::uintptr_t place, std::uintptr_t step, const Visit& visit) {
+  RETROGRAD_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    if (i > 0 && i % 3 == 0) {
+      place += 3 * step;
+      asm("" : "+r"(place));
+    }
+    asm("" : "+r"(step));
+    if (!visit(i, reinterpret_cast<float*>(place + i % 3 * step)))
+      return;  // NOLINT(performance-no-int-to-ptr)
+  }
+}
 
-template <int Taps, int Pixels, bool Turned>
-HWY_INLINE void add_run(const float* source, Index offset, Index step, std::uint32_t present,
-                        const float* filter, Turn turn, V (&sums)[Pixels]) {
+HWY_INLINE std::uintptr_t bytes(Index floats) { return static_cast<std::uintptr_t>(floats) * sizeof(float); }
+HWY_INLINE std::uintptr_t address(const float* data) { return reinterpret_cast<std::uintptr_t>(data); }
+
+HWY_INLINE std::uintptr_t source_at(const Strips& strips, Index y, Index c) {
+  return address(strips.source.data) + bytes(strips.first_source + y * strips.source.row + c);
+}
+
+template <int Count>
+HWY_INLINE void request(std::uintptr_t place, std::uintptr_t step) {
+  for_each_place<Count>(place, step, [](int /*i*/, const float* line) HWY_ATTR {
+    conv::request_line(address(line));
+    return true;
+  });
+}
+
+template <int Taps, int Pixels>
+HWY_INLINE void add_row(std::uintptr_t source, std::uintptr_t step, std::uint32_t present,
+                        const float* filter, V (&sums)[Pixels]) {
   V weights[Taps];
   RETROGRAD_UNROLL
   for (Index t = 0; t < Taps; ++t) weights[t] = hn::Load(D(), filter + t * kLanes);
+  // The same goes for each bit of `present`.
+  asm volatile("" : "+r"(present));
+  for_each_place<Pixels + Taps - 1>(source, step, [&](int j, const float* from) HWY_ATTR {
+    if (HWY_UNLIKELY((present & (1U << j)) == 0)) return true;
+    V value = load(from);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    asm("" : "+v"(value.raw));  // Or it would be loaded again for each tap.
+#endif
+    RETROGRAD_UNROLL
+    for (int t = Taps - 1; t >= 0; --t) {
+      if (j - t >= 0 && j - t < Pixels) sums[j - t] = hn::MulAdd(value, weights[t], sums[j - t]);
+    }
+    return true;
+  });
+}
+
+// Moves each sum to the lane below, round and round within its group. That takes far fewer shuffles than
+// moving the sources would.
+template <int Pixels>
+HWY_INLINE void turn(Index group, V (&sums)[Pixels]) {
+  const auto lanes = hn::Iota(Words(), 0);
+  const auto within = hn::Set(Words(), static_cast<std::uint32_t>(group - 1));
+  const auto above = hn::IndicesFromVec(D(), hn::BitwiseIfThenElse(within, hn::Iota(Words(), 1), lanes));
   RETROGRAD_UNROLL
-  for (int j = 0; j < Pixels + Taps - 1; ++j) {
-    if (HWY_LIKELY((present & (1U << j)) != 0)) {
-      V value = load(source + offset);
-      if constexpr (Turned) value = hn::TableLookupLanes(value, turn);
-      RETROGRAD_UNROLL
-      for (int t = Taps - 1; t >= 0; --t) {
-        if (j - t >= 0 && j - t < Pixels) sums[j - t] = hn::MulAdd(value, weights[t], sums[j - t]);
-      }
+  for (int p = 0; p < Pixels; ++p) sums[p] = hn::TableLookupLanes(sums[p], above);
+}
+
+template <int Taps, int Pixels>
+HWY_INLINE void sum_strip(const Strips& strips, Index u, Index c, const float* filter, V (&sums)[Pixels]) {
+  RETROGRAD_UNROLL
+  for (int p = 0; p < Pixels; ++p) sums[p] = zero();
+  for (Index i = 0;; filter += strips.turn_step) {
+    for (const conv::StripRow& row : strips.filter_rows) {
+      const Index y = u * strips.row_step + row.row;
+      if (y < 0 || y >= strips.rows) continue;
+      add_row<Taps>(source_at(strips, y, row.source + c), bytes(strips.source.column), strips.present,
+                    filter + row.filter, sums);
     }
-    offset += step;
-    // Without this the compiler keeps every multiple of the step, on the stack.
-    asm("" : "+r"(offset));
+    if (++i == strips.group) return;
+    turn(strips.group, sums);
   }
 }
 
-template <int Pixels, bool Turned, int Taps = 1>
-HWY_INLINE void add_any_run(const float* source, Index offset, Index step, const conv::StripRun& run,
-                            const float* filter, Turn turn, V (&sums)[Pixels]) {
+template <int Taps, int Pixels>
+HWY_NOINLINE void multiply_strips(const Strips& strips) {
+  for (Index u = 0; u < strips.count; ++u) {
+    const float* filter = strips.filter;
+    for (Index first = 0; first < strips.channels; first += kLanes, filter += strips.filter_step) {
+      const Index c = std::min(first, strips.channels - kLanes);
+      const std::uintptr_t to = address(strips.sums.at(u, 0, c).data);
+      const std::uintptr_t step = bytes(strips.sums.column);
+      // The row that the next strip will be the first to read.
+      if (strips.fetches_sources) {
+        request<Pixels>(source_at(strips, (u + 1) * strips.row_step + strips.filter_rows.back().row, c),
+                        bytes(strips.source.column));
+      }
+      if (strips.fetches_sums) request<Pixels>(to + bytes(strips.sums.row), step);
+      V sums[Pixels];
+      sum_strip<Taps>(strips, u, c, filter, sums);
+      Index pixels = strips.pixels;
+      if (strips.accumulate) {
+        // The lanes that the vector before has already added to stay as they are.
+        const auto stale = hn::FirstN(D(), static_cast<std::size_t>(first - c));
+        for_each_place<Pixels>(to, step, [&](int p, const float* sum) HWY_ATTR {
+          if (p < pixels) sums[p] = hn::IfThenElse(stale, load(sum), hn::Add(sums[p], load(sum)));
+          return p < pixels;
+        });
+      }
+      for_each_place<Pixels>(to, step, [&](int p, float* sum) HWY_ATTR {
+        store(sums[p], sum);
+        return p + 1 != pixels;
+      });
+    }
+  }
+}
+
+template <int Taps = 1>
+void multiply(const Strips& strips) {
   if constexpr (Taps < conv::kMostRunTaps) {
-    if (run.taps != Taps)
-      return add_any_run<Pixels, Turned, Taps + 1>(source, offset, step, run, filter, turn, sums);
+    if (strips.taps != Taps) return multiply<Taps + 1>(strips);
   }
-  add_run<Taps, Pixels, Turned>(source, offset, step, run.present, filter, turn, sums);
+  if (strips.pixels <= kPixels / 2) return multiply_strips<Taps, kPixels / 2>(strips);
+  multiply_strips<Taps, kPixels>(strips);
 }
 
-template <int Pixels, bool Turned>
-HWY_NOINLINE void multiply_strip(const Strip& strip) {
-  const float* filter = strip.filter;
-  const Index step = strip.source_step;
-  for (Index first = 0; first < strip.channels; first += kLanes, filter += strip.filter_step) {
-    const Index c = std::min(first, strip.channels - kLanes);
-    V sums[Pixels];
-    RETROGRAD_UNROLL
-    for (int p = 0; p < Pixels; ++p) sums[p] = zero();
-    for (const conv::StripRow& row : strip.rows) {
-      for (Index i = 0; i < strip.lookahead_steps; ++i) strip.lookahead->step();
-      for (const conv::StripRun& run : strip.runs) {
-        // In turn i, lane l takes lane l ^ i, which is in its own group.
-        for (Index i = 0; i < (Turned ? strip.group : 1); ++i) {
-          const auto lanes = hn::Xor(hn::Iota(Words(), 0), hn::Set(Words(), static_cast<std::uint32_t>(i)));
-          add_any_run<Pixels, Turned>(strip.source, c + row.source + run.source, step, run,
-                                      filter + row.filter + run.filter + i * strip.turn_step,
-                                      hn::IndicesFromVec(D(), lanes), sums);
-        }
-      }
-    }
-    float* const to = strip.sums + c;
-    const Index pixels = strip.pixels;
-    const Index sum_step = strip.sum_step;
-    RETROGRAD_UNROLL
-    for (int p = 0; p < Pixels; ++p) {
-      if (p < pixels) store(sums[p], to + p * sum_step);
-    }
-  }
-}
-
-void multiply(const Strip& strip) {
-  if (strip.group > 1) return multiply_strip<kPixels, true>(strip);
-  multiply_strip<kPixels, false>(strip);
-}
-
-conv::StripKernels strip_table() { return {kPixels, multiply}; }
+conv::StripKernels strip_table() { return {kPixels, multiply<>}; }
 
 }  // namespace
 }  // namespace retrograd::cpu::HWY_NAMESPACE

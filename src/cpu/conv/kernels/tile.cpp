@@ -1,5 +1,7 @@
 // The register tile: a few pixels by a few vectors of target channels, summed over a list of segments. The
 // direct, Winograd and few-channel algorithms all spend their time here.
+#include <utility>
+
 #include "cpu/conv/kernels/kernels.h"
 #include "cpu/targets.h"
 
@@ -14,18 +16,15 @@ namespace {
 
 using conv::Product;
 
-// 6 pixels x 4 vectors: 24 accumulators, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 in 16.
-// Narrower tiles stop at 8 pixels, whose pointers fill the integer registers.
 constexpr int kMostVectors = kRegisters / 8;
-constexpr int most_pixels(int vectors) { return vectors == kMostVectors ? 6 : 8; }
+constexpr int most_pixels(int vectors) { return conv::pixels_in_tile(vectors, kMostVectors); }
 
-// Depth steps between two rounds of prefetching.
-constexpr Index kRound = 4;
-
-// The part of the next panel that is still to be requested.
-struct PanelAhead {
-  std::uintptr_t next;
-  std::uintptr_t end;
+// What the tiles of one product fetch while they multiply.
+struct Ahead {
+  // The filter behind this panel: a request for each step of depth, `stride` bytes after the last.
+  std::uintptr_t filter;
+  std::uintptr_t stride;
+  Index until_step;  // Steps of depth until the lookahead's next turn.
 };
 
 template <int Pixels, int Vectors>
@@ -43,10 +42,7 @@ HWY_INLINE void multiply_add(const float* const (&sources)[Pixels], Index k, con
 }
 
 template <int Pixels, int Vectors>
-HWY_NOINLINE void tile(const Product& product, Index first, PanelAhead& ahead) {
-  constexpr Index kRow = Index{Vectors} * kLanes;
-  // Four tiles fetch a whole panel.
-  constexpr Index kLinesAhead = ceil_div(kRow * conv::kFloatBytes, kCacheLine);
+HWY_INLINE void tile(const Product& product, Index first, Ahead& ahead) {
   V sums[Pixels][Vectors];
   RETROGRAD_UNROLL
   for (int i = 0; i < Pixels * Vectors; ++i) sums[i / Vectors][i % Vectors] = zero();
@@ -58,20 +54,30 @@ HWY_NOINLINE void tile(const Product& product, Index first, PanelAhead& ahead) {
     for (int p = 0; p < Pixels; ++p) {
       sources[p] = product.source + (product.source_offsets[first + p] + segment.source);
     }
-    const Index depth = segment.depth;
-    Index k = 0;
-    for (; k + kRound <= depth; k += kRound, filter += kRound * kRow) {
-      if (ahead.next < ahead.end) {
+    Index depth = segment.depth;
+    if constexpr (Vectors == 1) {
+      // With a load for each multiplication, there is no time for a loop. Moving pointers spare the indexing.
+      for (; depth >= kLanes; depth -= kLanes) {
+        for (ahead.until_step -= kLanes; HWY_UNLIKELY(ahead.until_step < 0);)
+          ahead.until_step += product.lookahead->step();
         RETROGRAD_UNROLL
-        for (Index line = 0; line < kLinesAhead; ++line) conv::request_line(ahead.next + line * kCacheLine);
-        ahead.next += kLinesAhead * kCacheLine;
-      } else {
-        product.lookahead->step();
+        for (Index i = 0; i < kLanes; ++i, filter += kLanes) multiply_add(sources, i, filter, sums);
+        RETROGRAD_UNROLL
+        for (int p = 0; p < Pixels; ++p) asm("" : "=r"(sources[p]) : "0"(sources[p] + kLanes));
       }
-      RETROGRAD_UNROLL
-      for (Index i = 0; i < kRound; ++i) multiply_add(sources, k + i, filter + i * kRow, sums);
     }
-    for (; k < depth; ++k, filter += kRow) multiply_add(sources, k, filter, sums);
+    for (Index k = 0; k != depth;) {
+      if (ahead.until_step <= 0) ahead.until_step = product.lookahead->step();
+      const Index end = std::min(k + ahead.until_step, depth);
+      ahead.until_step -= end - k;
+      // Not unrolled: the compiler would move the sums from register to register.
+      do {
+        if constexpr (Vectors > 1)
+          conv::request_line(std::exchange(ahead.filter, ahead.filter + ahead.stride));
+        multiply_add(sources, k, filter, sums);
+        filter += Index{Vectors} * kLanes;
+      } while (++k != end);
+    }
   }
 
   float* const base = product.sums;
@@ -90,13 +96,16 @@ HWY_NOINLINE void tile(const Product& product, Index first, PanelAhead& ahead) {
 }
 
 template <int Pixels, int Vectors>
-HWY_INLINE void tiles_from(Index first, const Product& product, PanelAhead& ahead) {
+HWY_NOINLINE void tiles_from(Index first, const Product& shared, Ahead ahead) {
+  const Product product = shared;  // Which no store can now change.
   // Two middling tiles are faster than a full one and a single pixel, which waits for its own sums.
   for (; product.pixels - first >= Pixels; first += Pixels) {
     if (Pixels > 4 && product.pixels - first == Pixels + 1) break;
     tile<Pixels, Vectors>(product, first, ahead);
   }
-  if constexpr (Pixels > 1) tiles_from<(Pixels > 4 ? 4 : Pixels - 1), Vectors>(first, product, ahead);
+  if constexpr (Pixels > 1) {
+    if (first < product.pixels) tiles_from<(Pixels > 4 ? 4 : Pixels - 1), Vectors>(first, shared, ahead);
+  }
 }
 
 template <int Vectors = kMostVectors>
@@ -104,10 +113,12 @@ void multiply(const Product& product) {
   if constexpr (Vectors > 1) {
     if (product.vectors < Vectors) return multiply<Vectors - 1>(product);
   }
-  std::uintptr_t bytes = 0;
-  for (const conv::Segment& segment : product.segments) bytes += segment.depth * Vectors * sizeof(V);
-  const auto next = reinterpret_cast<std::uintptr_t>(product.panel) + bytes;
-  PanelAhead ahead{next, product.streams ? next + bytes : next};
+  constexpr Index kRowBytes = Vectors * sizeof(V);
+  Ahead ahead{reinterpret_cast<std::uintptr_t>(product.panel), 0, 0};
+  if (product.streams && product.pixels > 0) {
+    for (const conv::Segment& segment : product.segments) ahead.filter += segment.depth * kRowBytes;
+    ahead.stride = std::min(kRowBytes / ceil_div(product.pixels, most_pixels(Vectors)), kCacheLine);
+  }
   tiles_from<most_pixels(Vectors), Vectors>(0, product, ahead);
 }
 
