@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "array.h"
+#include "gil.h"
 
 namespace retrograd::python {
 namespace {
@@ -30,7 +31,7 @@ template <class Write>
 nb::object gradient(const Array& dy, const Argument& out, const Shape& shape, const Write& write) {
   const Array dx = dy.output(out, shape);
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     write(dx.view(), dy.executor());
   }
   return dx.result();

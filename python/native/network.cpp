@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "array.h"
+#include "gil.h"
 #include "layers.h"
 #include "pytorch.h"
 #include "retrograd/network.h"
@@ -190,7 +191,7 @@ nb::tuple forward(const PreparedNetwork& prepared, Object inputs, Object out) {
   const std::int64_t batch = views.front().shape()[0];
   const Targets targets({kName, "out", out}, arrays.front(), with_batch(prepared.output_shapes(), batch));
   const Tape tape = [&] {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     return prepared.forward(views, targets.views(), arrays.front().executor());
   }();
   return nb::make_tuple(targets.results(), Recording{tape, with_batch(prepared.input_shapes(), batch)});
@@ -207,7 +208,7 @@ nb::tuple backward(const Recording& recording, Object gradients, Object out) {
   if (arrays.empty()) Argument(kName, "dy", gradients).refuse(PyExc_ValueError, "an array for some output");
   const Targets targets({kName, "out", out}, arrays.front(), recording.input_shapes);
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     recording.tape.backward(views, targets.views(), arrays.front().executor());
   }
   return targets.results();
