@@ -20,14 +20,16 @@ export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help configure build python demo test test-cpp test-python test-wheel lint format clean
+.PHONY: help configure build python demo demo-pytorch test test-cpp test-python test-wheel lint format clean
 
 help:
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
 
-demo: python $(call packages,demo) ## Draw a saliency map of a photo, and time it beside stock PyTorch
+demo: python $(call packages,demo) ## Draw a saliency map of a photo
 	$(PYTHON) -m retrograd saliency -o out/saliency.png \
-	  "$$($(PYTHON) -c 'import skimage; print(skimage.__path__[0])')/data/chelsea.png"
+	  "$$($(PYTHON) -c 'import skimage; print(skimage.__path__[0])')/data/coffee.png"
+
+demo-pytorch: $(call packages,pytorch) demo ## The same, timed beside stock PyTorch, which it installs
 
 test: test-cpp test-python test-wheel ## Run the tests
 

@@ -1,6 +1,9 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 import skimage
@@ -10,11 +13,9 @@ from PIL import Image
 
 from oracles import normal
 from retrograd import cli
-from retrograd._saliency import attribution, picture, pytorch
+from retrograd._saliency import attribution, picture, pytorch, resnet
 
 CAT = Path(skimage.__path__[0]) / "data" / "chelsea.png"
-# One of timm's own, with some 400,000 weights.
-SMALL_MODEL = "test_resnet.r160_in1k"
 
 
 def saliency(tmp_path, *options):
@@ -27,18 +28,33 @@ def assert_gradients_agree(report):
     assert differences
     assert largest > 0
     assert float(differences[0]) < 1e-4 * largest
+    # With a forward pass of its own, a backend may round an activation to the other side of a ReLU.
+    assert float(differences[-1]) < 5e-2 * largest
 
 
 @pytest.fixture
 def offline(monkeypatch):
     create = timm.create_model
 
-    def create_without_a_network(name, pretrained=False):
-        if pretrained:
-            raise ConnectionError("the network is unreachable\nand more lines")
-        return create(name)
+    def unreachable(*_):
+        raise ConnectionError("the network is unreachable\nand more lines")
 
-    monkeypatch.setattr(timm, "create_model", create_without_a_network)
+    def create_offline(name, pretrained=False, **options):
+        return unreachable() if pretrained else create(name, **options)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr(timm, "create_model", create_offline)
+
+
+@pytest.fixture
+def without_timm(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+
+
+def save(folder, architecture, **config):
+    torch.manual_seed(0)
+    model = timm.create_model(architecture, num_classes=3, **config.get("model_args", {}))
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True, **config)
 
 
 def test_the_default_model_sees_a_cat(tmp_path, capsys, skip_outside_ci):
@@ -52,9 +68,25 @@ def test_the_default_model_sees_a_cat(tmp_path, capsys, skip_outside_ci):
         assert result.width > 1.5 * result.height
 
 
+def test_the_default_model_needs_no_pytorch(tmp_path, skip_outside_ci):
+    script = "import sys; sys.modules['torch'] = None; import retrograd.cli; sys.exit(retrograd.cli.main())"
+    command = [sys.executable, "-c", script, "saliency", CAT]
+    result = subprocess.run([*command, "-o", tmp_path / "out.png"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    if "seeded weights" in result.stderr:
+        skip_outside_ci(result.stderr)
+    assert re.search(r"prediction: .*(cat|tabby).*retrograd\[timm\]", result.stdout, re.DOTALL)
+    assert (tmp_path / "out.png").is_file()
+
+
 @pytest.mark.usefixtures("offline")
-def test_without_a_network_it_says_so_and_goes_on(tmp_path, capsys):
-    assert saliency(tmp_path, "--model", SMALL_MODEL, "--method", "integrated", "--steps", "9") == 0
+@pytest.mark.parametrize(
+    "options",
+    [[], ["--model", "test_resnet.r160_in1k", "--method", "integrated", "--steps", "9"]],
+    ids=["as a Network", "in PyTorch"],
+)
+def test_offline_it_says_so_and_goes_on(tmp_path, capsys, options):
+    assert saliency(tmp_path, *options) == 0
     report, complaints = capsys.readouterr()
     (line,) = complaints.splitlines()
     assert re.search("seeded weights.*unreachable", line)
@@ -62,12 +94,73 @@ def test_without_a_network_it_says_so_and_goes_on(tmp_path, capsys):
     assert_gradients_agree(report)
 
 
-def test_a_model_from_a_folder(tmp_path, capsys):
-    timm.models._hub.save_for_hf(
-        timm.create_model(SMALL_MODEL, num_classes=3), tmp_path, safe_serialization=True
-    )
+@pytest.mark.parametrize(
+    ("architecture", "config", "backend"),
+    [
+        ("test_resnet", {"model_config": {"label_names": ["ash", "elm", "oak"]}}, "retrograd.Network"),
+        ("test_resnet", {"model_args": {"act_layer": "silu"}}, "retrograd in PyTorch"),
+        ("test_efficientnet", {}, "retrograd in PyTorch"),
+    ],
+)
+def test_a_model_from_a_folder(tmp_path, capsys, architecture, config, backend):
+    save(tmp_path, architecture, **config)
     assert saliency(tmp_path, "--model", str(tmp_path)) == 0
-    assert re.search(r"prediction: class [012],", capsys.readouterr().out)
+    report = capsys.readouterr().out
+    assert re.search("prediction: (ash|elm|oak)," if "model_config" in config else "class [012],", report)
+    assert re.findall("^retrograd.*", report, re.MULTILINE)[-1].startswith(backend)
+    assert_gradients_agree(report)
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    ["resnet18", "resnet26", "resnet10t", "resnet50c", "resnext50_32x4d", "seresnext26d_32x4d"],
+)
+def test_each_kind_of_resnet_is_the_one_that_timm_builds(architecture):
+    torch.manual_seed(0)
+    narrow = {"channels": (16, 32, 32, 48), "layers": (1, 2, 1, 1), "num_classes": 5, "zero_init_last": False}
+    model = timm.create_model(architecture, **narrow)
+    for name, value in model.state_dict().items():
+        if value.dim() == 1:
+            value.uniform_(*((0.5, 1.5) if name.endswith(("weight", "var")) else (-0.2, 0.2)))
+    weights = {name: value.numpy() for name, value in model.state_dict().items()}
+    images, dy = normal(2, 43, 37, 3).numpy(), normal(2, 5).numpy()
+    assert resnet.is_covered(architecture)
+    scores, backward = resnet.backend(weights, (37, 43)).forward(images)
+    expected_scores, expected_backward = pytorch.backends(model)[0].forward(images)
+    for actual, expected in ((scores, expected_scores), (backward(dy), expected_backward(dy))):
+        assert np.linalg.norm(actual - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("config.json", lambda content: content[:40], "not timm's configuration"),
+        ("model.safetensors", lambda content: content[:-40], "incomplete"),
+        ("model.safetensors", lambda content: content.replace(b"fc.bias", b"fc.bion"), "fc.bias is missing"),
+        ("model.safetensors", lambda content: content.replace(b"layer4.", b"layer5."), "no place for"),
+    ],
+)
+def test_a_damaged_model_gets_one_line(tmp_path, capsys, file, damage, cause):
+    save(tmp_path, "test_resnet")
+    (tmp_path / file).write_bytes(damage((tmp_path / file).read_bytes()))
+    assert saliency(tmp_path, "--model", str(tmp_path)) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+@pytest.mark.usefixtures("offline", "without_timm")
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("resnetblur50.bt_in1k", "retrograd[timm]"),
+        ("resnet50", "in full"),
+        ("resnet26.bt_in1k", "unreachable"),
+    ],
+)
+def test_without_timm_another_model_gets_one_line(tmp_path, capsys, name, cause):
+    assert saliency(tmp_path, "--model", name) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
 
 
 @pytest.mark.usefixtures("offline")

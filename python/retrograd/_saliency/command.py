@@ -59,7 +59,10 @@ def _run_on_photo(source: Path, path: Path, name: str, steps: int | None) -> Non
     backends = [*model.peers(), model.backend]
     results = attribution.race(backends, question.images, question.target)
     output.write(question.answer(results[-1].gradient), path, _recipe(name, model, steps))
-    print(f"{comparison.table(backends, results)}\n\nWrote {path}")
+    print(comparison.table(backends, results))
+    if len(backends) == 1:
+        print(f"To time it beside PyTorch: {models.INSTALL_TIMM}")
+    print(f"\nWrote {path}")
 
 
 def _recipe(name: str, model: Classifier, steps: int | None) -> str:

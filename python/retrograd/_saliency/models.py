@@ -1,11 +1,75 @@
-"""A classifier by name."""
+"""A classifier by name: a ResNet runs as a `Network`, and any other model in PyTorch.
 
-from retrograd._saliency.classifier import Classifier
+PyTorch is imported late. It may be absent, and it takes seconds that a ResNet on a folder need not wait for.
+"""
+
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+from retrograd._saliency import checkpoint, hub, resnet, seeded
+from retrograd._saliency.checkpoint import Checkpoint
+from retrograd._saliency.classifier import Backend, Classifier
+
+INSTALL_TIMM = "pip install 'retrograd[timm]'"
 
 
 def load(name: str) -> Classifier:
     """Return the classifier, or raise a ValueError that says why not."""
-    # Importing PyTorch takes seconds, which --help and a mistyped path should not wait for.
+    if saved := _find_resnet(name):
+        return _as_network(name, saved)
+    if not _has_timm():
+        raise ValueError(
+            f"{name} needs PyTorch, which {INSTALL_TIMM} brings. "
+            "Without it, name one of timm's ResNets in full, such as timm/resnet50.a1_in1k"
+        )
     from retrograd._saliency import pytorch
 
     return pytorch.load(name)
+
+
+def _has_timm() -> bool:
+    return all(find_spec(package) for package in ("timm", "torch"))
+
+
+def _find_resnet(name: str) -> Checkpoint | None:
+    paths = [Path(name, file) for file in checkpoint.FILES]
+    if paths[0].is_file():
+        return checkpoint.read(*paths) if paths[1].is_file() else None
+    architecture, _, tag = name.removeprefix("timm/").partition(".")
+    if not tag or not resnet.is_covered(architecture):
+        return None
+    try:
+        return checkpoint.read(
+            *(hub.download(f"timm/{architecture}.{tag}", file) for file in checkpoint.FILES)
+        )
+    except hub.DownloadError as error:
+        weights = seeded.resnet_weights(architecture)
+        if _has_timm():
+            from retrograd._saliency import pytorch
+
+            pytorch.check_name(name)
+            if weights is None:
+                return None
+        if weights is None:
+            raise ValueError(f"cannot download {name}: {error}") from error
+        hub.announce_seeded_weights(name, error)
+        return Checkpoint({"architecture": architecture}, weights, is_seeded=True)
+
+
+def _as_network(name: str, saved: Checkpoint) -> Classifier:
+    try:
+        _, height, width = saved.preprocessing["input_size"]
+        backend = resnet.backend(saved.weights, (width, height))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"cannot load {name} as a classifier of RGB images: {error}") from error
+    names = dict(enumerate(saved.class_names()))
+    return Classifier(backend, partial(_peers, saved), saved.preprocessing, names.get, saved.is_seeded)
+
+
+def _peers(saved: Checkpoint) -> list[Backend]:
+    if not _has_timm():
+        return []
+    from retrograd._saliency import pytorch
+
+    return pytorch.backends(pytorch.rebuild(saved))

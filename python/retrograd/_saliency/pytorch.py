@@ -9,6 +9,7 @@ import torch
 
 import retrograd.torch
 from retrograd._saliency import hub
+from retrograd._saliency.checkpoint import Checkpoint
 from retrograd._saliency.classifier import Backend, Backward, Classifier, Floats
 
 
@@ -45,6 +46,21 @@ def load(name: str) -> Classifier:
     )
 
 
+def rebuild(saved: Checkpoint) -> torch.nn.Module:
+    """Return timm's own model with these weights."""
+    classes = len(saved.weights["fc.bias"])
+    # On the meta device, no time goes into weights that are about to be replaced.
+    with torch.device("meta"):
+        model: torch.nn.Module = timm.create_model(saved.config["architecture"], num_classes=classes)
+    weights = {name: torch.from_numpy(value) for name, value in saved.weights.items()}
+    try:
+        model.load_state_dict(weights, assign=True)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split()[:30])
+        raise ValueError(f"the weights do not fit {saved.config['architecture']}: {cause}") from error
+    return model
+
+
 def backends(model: torch.nn.Module) -> list[Backend]:
     """Freeze the model, and return it on the stock kernels and on ours."""
     # Channels-last is stock PyTorch's fastest layout.
@@ -73,10 +89,16 @@ def _source(name: str) -> str:
     own = name.removeprefix("timm/")
     if "/" in own:
         return f"hf-hub:{name}"
+    check_name(name)
+    return own
+
+
+def check_name(name: str) -> None:
+    """Raise a ValueError unless timm has this model, and these weights for it."""
+    own = name.removeprefix("timm/")
     if not timm.is_model(own):
         raise ValueError(f"timm has no model {name!r}; its names look like timm/resnet50.a1_in1k")
     architecture, _, tag = own.partition(".")
     known = timm.list_pretrained(f"{architecture}.*")
     if tag and own not in known:
         raise ValueError(f"timm has no weights {name!r}; it has {', '.join(known) or 'none for that model'}")
-    return own

@@ -1,0 +1,80 @@
+"""A model as timm saves it, read without timm: config.json and model.safetensors."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from retrograd._saliency import hub, resnet
+from retrograd._saliency.classifier import Floats
+
+FILES = ("config.json", "model.safetensors")
+
+# The weights show the first two, and the others only act in training.
+_HARMLESS_ARGUMENTS = {"in_chans", "num_classes", "drop_rate", "drop_path_rate"}
+
+# timm's configurations leave out ImageNet's class names, and this one has them in the same order.
+_IMAGENET_NAMES = "microsoft/resnet-50"
+_IMAGENET_CLASSES = 1000
+_IMAGENET_PREPROCESSING = {
+    "input_size": (3, 224, 224),
+    "crop_pct": 0.875,
+    "mean": (0.485, 0.456, 0.406),
+    "std": (0.229, 0.224, 0.225),
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A ResNet's configuration and its weights."""
+
+    config: Mapping[str, Any]
+    weights: Mapping[str, Floats]
+    is_seeded: bool = False
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """What the model expects of its input."""
+        return {**_IMAGENET_PREPROCESSING, **self.config.get("pretrained_cfg", {})}
+
+    def class_names(self) -> list[str]:
+        """Return the names, or none if there are none or they cannot be downloaded."""
+        if "label_names" in self.config:
+            return [str(name) for name in self.config["label_names"]]
+        if not self.is_seeded and len(self.weights["fc.bias"]) == _IMAGENET_CLASSES:
+            with suppress(hub.DownloadError):
+                names = json.loads(hub.download(_IMAGENET_NAMES, "config.json").read_bytes())["id2label"]
+                return [names[str(index)].partition(",")[0] for index in range(_IMAGENET_CLASSES)]
+        return []
+
+
+def read(config_path: Path, weights_path: Path) -> Checkpoint | None:
+    """Return None for a model that only timm can build."""
+    try:
+        config = json.loads(config_path.read_bytes())
+        if not _is_unaltered_resnet(config):
+            return None
+        weights = safetensors.numpy.load_file(weights_path)
+    except TypeError:
+        # NumPy has no bfloat16.
+        return None
+    except (AttributeError, KeyError, ValueError) as error:
+        raise ValueError(f"{config_path} is not timm's configuration of a model: {error}") from error
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{weights_path} is damaged or incomplete: {error}") from error
+    return Checkpoint(config, {name: np.asarray(value, np.float32) for name, value in weights.items()})
+
+
+def _is_unaltered_resnet(config: Mapping[str, Any]) -> bool:
+    arguments = {"global_pool": config.get("global_pool", "avg"), **(config.get("model_args") or {})}
+    return (
+        resnet.is_covered(config["architecture"])
+        and "pretrained_cfg" in config
+        and arguments.pop("global_pool") == "avg"
+        and arguments.keys() <= _HARMLESS_ARGUMENTS
+    )
