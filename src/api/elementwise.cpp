@@ -1,4 +1,6 @@
 // The operators that need no plan. What the vector kernels do not serve runs on the reference.
+#include "api/elementwise.h"
+
 #include "api/trace.h"
 #include "core/text.h"
 #include "cpu/activation/activation.h"
@@ -17,64 +19,65 @@ bool suits_vectors(const ConstView& dy) {
   return dy.dtype() != DType::float64 && element_count(dy.shape()) > 0;
 }
 
-template <class Validate>
-void run_average(const char* operation, const ConstView& dy, const View& dx, Executor* executor,
-                 const Validate& validate) {
+// Average pooling is a resample with tables of its own.
+void run_gather(const char* operation, const ResampleProblem& problem, Executor* executor,
+                const Device* device = nullptr) {
   traced(
       operation,
       [&] {
-        const ResampleProblem problem = validate();
-        const bool tuned = suits_vectors(dy) && cpu::has_short_sums(problem);
+        if (device != nullptr) return gpu::resample_grad(problem, *device);
+        const bool tuned = suits_vectors(problem.dy) && cpu::has_short_sums(problem);
         (tuned ? cpu::resample_grad : reference::resample_grad)(problem, executor);
       },
-      [&] { return concat(dy.dtype(), ", ", dy.shape(), " to ", dx.shape()); });
+      [&] { return concat(problem.dy.dtype(), ", ", problem.dy.shape(), " to ", problem.dx.shape()); });
 }
 
 }  // namespace
 
-void relu_grad(const ConstView& dy, const ConstView& x, const View& dx, const ReluOptions& options) {
-  const ReluProblem problem = validate_relu(dy, x, dx, options);
-  const auto run = suits_vectors(dy) ? cpu::relu_grad : reference::relu_grad;
+void run(const ReluProblem& problem, Executor* executor, const Device* device) {
   traced(
       "relu_grad",
       [&] {
-        if (options.device != nullptr) return gpu::relu_grad(problem, *options.device);
-        run(problem, options.executor);
+        if (device != nullptr) return gpu::relu_grad(problem, *device);
+        (suits_vectors(problem.dy) ? cpu::relu_grad : reference::relu_grad)(problem, executor);
       },
-      [&] { return concat(dy.dtype(), ", ", dy.shape()); });
+      [&] { return concat(problem.dy.dtype(), ", ", problem.dy.shape()); });
+}
+
+void run(const BatchNormProblem& problem, Executor* executor, const Device* device) {
+  const ConstView& dy = problem.dy;
+  traced(
+      "batch_norm_grad",
+      [&] {
+        if (device != nullptr) return gpu::batch_norm_grad(problem, *device);
+        (suits_vectors(dy) ? cpu::batch_norm_grad : reference::batch_norm_grad)(problem, executor);
+      },
+      [&] { return concat(dy.dtype(), ", ", dy.shape(), ", parameters ", problem.parameters.mean.shape()); });
+}
+
+void run(const ResampleProblem& problem, Executor* executor, const Device* device) {
+  run_gather("resample_grad", problem, executor, device);
+}
+
+void relu_grad(const ConstView& dy, const ConstView& x, const View& dx, const ReluOptions& options) {
+  run(validate_relu(dy, x, dx, options), options.executor, options.device);
 }
 
 void batch_norm_grad(const ConstView& dy, const ConstView& x, const BatchNormParameters& parameters,
                      const BatchNormGradients& gradients, const BatchNormOptions& options) {
-  const BatchNormProblem problem = validate_batch_norm(dy, x, parameters, gradients, options);
-  const auto run = suits_vectors(dy) ? cpu::batch_norm_grad : reference::batch_norm_grad;
-  traced(
-      "batch_norm_grad",
-      [&] {
-        if (options.device != nullptr) return gpu::batch_norm_grad(problem, *options.device);
-        run(problem, options.executor);
-      },
-      [&] { return concat(dy.dtype(), ", ", dy.shape(), ", parameters ", parameters.mean.shape()); });
+  run(validate_batch_norm(dy, x, parameters, gradients, options), options.executor, options.device);
 }
 
 void resample_grad(const ConstView& dy, const View& dx, const ResampleOptions& options) {
-  traced(
-      "resample_grad",
-      [&] {
-        const ResampleProblem problem = validate_resample(dy, dx, options);
-        if (options.device != nullptr) return gpu::resample_grad(problem, *options.device);
-        const bool tuned = suits_vectors(dy) && cpu::has_short_sums(problem);
-        (tuned ? cpu::resample_grad : reference::resample_grad)(problem, options.executor);
-      },
-      [&] { return concat(dy.dtype(), ", ", dy.shape(), " to ", dx.shape()); });
+  run(validate_resample(dy, dx, options), options.executor, options.device);
 }
 
 void activation_grad(const ConstView& dy, const ConstView& x, const View& dx, const Activation& activation,
                      Executor* executor) {
   const ActivationProblem problem = validate_activation(dy, x, dx, activation);
-  const auto run = suits_vectors(dy) ? cpu::activation_grad : reference::activation_grad;
+  const auto back_end = suits_vectors(dy) ? cpu::activation_grad : reference::activation_grad;
   traced(
-      "activation_grad", [&] { run(problem, executor); },
+      "activation_grad", [&] { back_end(problem, executor); },
       [&] { return concat(to_string(activation.kind), ", ", dy.dtype(), ", ", dy.shape()); });
 }
 
@@ -88,12 +91,11 @@ void max_pool_grad(const ConstView& dy, const ConstView& x, const View& dx, cons
 }
 
 void average_pool_grad(const ConstView& dy, const View& dx, const PoolOptions& options, Executor* executor) {
-  run_average("average_pool_grad", dy, dx, executor, [&] { return validate_average_pool(dy, dx, options); });
+  run_gather("average_pool_grad", validate_average_pool(dy, dx, options), executor);
 }
 
 void adaptive_average_pool_grad(const ConstView& dy, const View& dx, Executor* executor) {
-  run_average("adaptive_average_pool_grad", dy, dx, executor,
-              [&] { return validate_adaptive_average_pool(dy, dx); });
+  run_gather("adaptive_average_pool_grad", validate_adaptive_average_pool(dy, dx), executor);
 }
 
 }  // namespace retrograd

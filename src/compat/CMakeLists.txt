@@ -1,4 +1,4 @@
-# The front ends in the shared library. They see the public headers and each other, and nothing below.
+# The front ends in the shared library. They see the public headers, api/prepared.h and each other.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp c/*.cpp directml/*.cpp tensorflow/*.cpp)
 add_library(retrograd_compat OBJECT ${sources})
 target_include_directories(retrograd_compat PUBLIC "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")

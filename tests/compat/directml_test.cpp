@@ -1,5 +1,6 @@
 #include "retrograd/directml.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -258,6 +259,49 @@ TEST(DirectML, FaultyBindingsAreNamedAndNothingIsWritten) {
       },
       "OutputGradientTensor overlaps InputGradientTensor"));
   EXPECT_EQ(dx, Floats(5, kUntouched));
+}
+
+TEST(DirectML, BuffersMayTouchButNotOverlap) {
+  const CompiledOperator relu(Relu().desc);
+  const Floats ones(4, 1);
+  for (int start = 0; start <= 8; ++start) {
+    Floats memory(12, 2);
+    const auto execute = [&] { relu.execute({{&memory[4], 16}, ones}, {{&memory[start], 16}}); };
+    if (start % 4 != 0) {
+      EXPECT_TRUE(refused(execute, "OutputGradientTensor overlaps InputTensor")) << start;
+      continue;
+    }
+    execute();
+    Floats expected(12, 2);
+    std::fill_n(&expected[start], 4, 1);
+    EXPECT_EQ(memory, expected);
+  }
+
+  Floats dx(4);
+  Floats sums(3);
+  const CompiledOperator norm(BatchNorm().desc);
+  EXPECT_TRUE(refused(
+      [&] {
+        norm.execute({ones, ones, ones, ones, ones}, {dx, sums, {&sums[1], 8}});
+      },
+      "OutputBiasGradientTensor overlaps OutputScaleGradientTensor"));
+}
+
+TEST(DirectML, BuffersAreAlignedAndInTheRightMemory) {
+  const CompiledOperator relu(Relu().desc);
+  const Floats ones(5, 1);
+  Floats dx(5);
+  const dml::InputBinding shifted(reinterpret_cast<const char*>(ones.data()) + 2, 16);
+  const dml::OutputBinding elsewhere = dml::OutputBinding(dx).on_device();
+  EXPECT_TRUE(refused([&] { relu.execute({shifted, ones}, {dx}); }, "InputTensor starts at"));
+  EXPECT_TRUE(refused([&] { relu.execute({ones, ones}, {elsewhere}); }, "is in a GPU's memory"));
+}
+
+TEST(DirectML, AnOutputThatOverlapsItselfDoesNotCompile) {
+  Relu relu;
+  const DmlTensor folded({2, 2}, {1, 1});
+  relu.members.OutputGradientTensor = &folded.desc;
+  EXPECT_TRUE(not_compiled(relu.desc, "OutputGradientTensor overlaps itself"));
 }
 
 TEST(DirectML, ClipPassesOnlyStrictlyBetweenItsBounds) {

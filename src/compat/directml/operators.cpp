@@ -1,8 +1,12 @@
 // One function per descriptor checks its constraints and returns the call of the core API that runs it.
 // To add a descriptor, write such a function and give it a case in `compile`.
+//
+// Where it can, compiling also prepares that call, so that plain buffers are not checked twice. The others
+// (in place, on a GPU, or faulty) take the public function.
 #include <functional>
 #include <utility>
 
+#include "api/prepared.h"
 #include "compat/directml/signature.h"
 #include "retrograd/activation.h"
 #include "retrograd/batch_norm.h"
@@ -31,10 +35,17 @@ View empty_like(const Tensor& tensor) {
 Kernel translate(const DML_ACTIVATION_RELU_GRAD_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
                  Signature& signature) {
   const Tensor x = signature.add_input({"x", "InputTensor"}, desc.InputTensor);
-  signature.check_same_sizes(signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor), x);
-  signature.check_same_sizes(signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor),
-                             x);
-  return [](const Bound& bound, const ExecuteOptions& execution) {
+  const Tensor dy = signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor);
+  const Tensor dx = signature.add_output({"dx", "OutputGradientTensor"}, desc.OutputGradientTensor);
+  for (const Tensor* data : {&dy, &dx}) signature.check_same_sizes(*data, x);
+  const PreparedCall prepared =
+      signature.call([&] { return prepare_relu_grad(dy.layout(), x.layout(), dx.layout()); });
+
+  return [prepared](const Bound& bound, const ExecuteOptions& execution) {
+    if (execution.device == nullptr && bound.is_plain()) {
+      return prepared({bound.input_address(1), bound.input_address(0)}, {bound.output_address(0)},
+                      execution.executor);
+    }
     relu_grad(bound.input(1), bound.input(0), bound.output(0),
               {.executor = execution.executor, .device = execution.device});
   };
@@ -65,10 +76,19 @@ Kernel translate(const DML_BATCH_NORMALIZATION_GRAD_OPERATOR_DESC& desc, const C
     signature.check_same_sizes(*parameter, mean);
   }
   const double epsilon = desc.Epsilon;
-  const View empty = empty_like(mean);
-  signature.call([&] { batch_norm_grad(empty, empty, {empty, empty, empty}, {}, {.epsilon = epsilon}); });
+  const PreparedCall prepared = signature.call([&] {
+    return prepare_batch_norm_grad(dy.layout(), x.layout(),
+                                   {mean.layout(), variance.layout(), scale.layout()}, dx.layout(),
+                                   dscale.layout(), dbias.layout(), epsilon);
+  });
 
-  return [epsilon](const Bound& bound, const ExecuteOptions& execution) {
+  return [epsilon, prepared](const Bound& bound, const ExecuteOptions& execution) {
+    if (execution.device == nullptr && bound.is_plain()) {
+      return prepared({bound.input_address(1), bound.input_address(0), bound.input_address(2),
+                       bound.input_address(3), bound.input_address(4)},
+                      {bound.output_address(0), bound.output_address(1), bound.output_address(2)},
+                      execution.executor);
+    }
     batch_norm_grad(bound.input(1), bound.input(0), {bound.input(2), bound.input(3), bound.input(4)},
                     {bound.output(0), bound.output(1), bound.output(2)},
                     {.epsilon = epsilon, .executor = execution.executor, .device = execution.device});
@@ -106,12 +126,13 @@ Kernel translate_resample(const Desc& desc, int least_rank, ResampleRounding rou
       .scales = per_axis({"scales", "Scales"}, desc.Scales),
       .input_offsets = per_axis({"input_offsets", "InputPixelOffsets"}, desc.InputPixelOffsets),
       .output_offsets = per_axis({"output_offsets", "OutputPixelOffsets"}, desc.OutputPixelOffsets)};
-  signature.call([&] { resample_grad(empty_like(dy), empty_like(dx), options); });
+  PreparedCall prepared =
+      signature.call([&] { return prepare_resample_grad(dy.layout(), dx.layout(), options); });
 
-  return [options = std::move(options)](const Bound& bound, const ExecuteOptions& execution) {
-    // Copying the options allocates, so only a call that changes them pays for it.
-    if (execution.executor == nullptr && execution.device == nullptr) {
-      return resample_grad(bound.input(0), bound.output(0), options);
+  return [options = std::move(options), prepared = std::move(prepared)](const Bound& bound,
+                                                                        const ExecuteOptions& execution) {
+    if (execution.device == nullptr && bound.is_plain()) {
+      return prepared({bound.input_address(0)}, {bound.output_address(0)}, execution.executor);
     }
     ResampleOptions changed = options;
     changed.executor = execution.executor;

@@ -83,6 +83,22 @@ void check_buffers(std::string_view operation, const char* kind, const std::vect
   }
 }
 
+template <class Binding>
+std::uintptr_t address_of(const Binding& binding) {
+  return reinterpret_cast<std::uintptr_t>(binding.address());
+}
+
+// Whether none of the bound tensors has one of the `bytes` bytes from `start` on.
+template <class Binding>
+bool all_miss(const std::vector<Tensor>& tensors, std::span<const Binding> bindings, std::uintptr_t start,
+              std::uint64_t bytes) {
+  for (std::size_t i = 0; i < bindings.size(); ++i) {
+    const std::uintptr_t address = address_of(bindings[i]);
+    if (address < start ? start - address < tensors[i].bytes : address - start < bytes) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::uint64_t buffer_tensor_size(DML_TENSOR_DATA_TYPE data_type, UINT dimension_count, const UINT* sizes,
@@ -149,6 +165,21 @@ void Signature::check_bindings(std::span<const InputBinding> inputs,
                                std::span<const OutputBinding> outputs) const {
   check_buffers(operation_, "inputs", inputs_, inputs);
   check_buffers(operation_, "outputs", outputs_, outputs);
+}
+
+bool Bound::is_plain() const {
+  const std::uintptr_t low_bits = element_size(signature_->inputs().front().dtype) - 1;
+  const auto is_usable = [low_bits](const auto& binding) {
+    return !binding.is_on_device() && (address_of(binding) & low_bits) == 0;
+  };
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    const std::uintptr_t start = address_of(outputs_[i]);
+    const std::uint64_t bytes = signature_->outputs()[i].bytes;
+    if (!all_miss(signature_->inputs(), inputs_, start, bytes)) return false;
+    if (!all_miss(signature_->outputs(), outputs_.first(i), start, bytes)) return false;
+  }
+  return std::all_of(inputs_.begin(), inputs_.end(), is_usable) &&
+         std::all_of(outputs_.begin(), outputs_.end(), is_usable);
 }
 
 }  // namespace retrograd::dml

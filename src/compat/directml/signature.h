@@ -18,6 +18,8 @@ struct Tensor {
   Shape shape;
   Strides strides;
   std::uint64_t bytes = 0;
+
+  [[nodiscard]] View layout() const { return {nullptr, dtype, shape, strides}; }
 };
 
 class Signature {
@@ -40,9 +42,9 @@ class Signature {
 
   // Runs a call of the core API, whose errors then name the descriptor's members.
   template <class Call>
-  void call(const Call& native) const {
+  auto call(const Call& native) const {
     try {
-      native();
+      return native();
     } catch (const InvalidArgument& error) {
       compat::rethrow_as(operation_, error, aliases_);
     }
@@ -69,6 +71,12 @@ class Bound {
     signature.check_bindings(inputs, outputs);
   }
 
+  // Whether every buffer is aligned host memory, and no output's meets another. The core API would then find
+  // no fault that compiling did not.
+  [[nodiscard]] bool is_plain() const;
+
+  [[nodiscard]] const void* input_address(std::size_t i) const { return inputs_[i].address(); }
+  [[nodiscard]] void* output_address(std::size_t i) const { return outputs_[i].address(); }
   [[nodiscard]] ConstView input(std::size_t i) const { return view(signature_->inputs()[i], inputs_[i]); }
   [[nodiscard]] View output(std::size_t i) const { return view(signature_->outputs()[i], outputs_[i]); }
 
