@@ -12,7 +12,10 @@
 namespace retrograd {
 namespace {
 
-bool runs_on_reference(const ConvProblem& problem) { return problem.dtype == DType::float64; }
+// An empty filter may have any number of taps and groups, which the engine would plan one by one.
+bool runs_on_reference(const ConvProblem& problem) {
+  return problem.dtype == DType::float64 || problem.in_channels == 0 || problem.out_channels == 0;
+}
 
 cpu::conv::Epilogue epilogue_of(const ConvOperands& operands) {
   using cpu::conv::Tensor;

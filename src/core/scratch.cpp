@@ -19,9 +19,14 @@ constexpr bool kKeepBlocks = true;
 #endif
 
 // Lifetimes nest (a packed filter, then the workers' tiles), so each depth has a block of its own.
+constexpr std::size_t kKeptDepths = 3;
+thread_local std::size_t depth = 0;
+
 struct Kept {
-  std::array<Buffer<std::byte>, 3> blocks;
-  std::size_t depth = 0;
+  // Destructors that run after this one may still make calls. Those find no depth that is kept.
+  ~Kept() { depth = kKeptDepths; }
+
+  std::array<Buffer<std::byte>, kKeptDepths> blocks;
 };
 
 thread_local Kept kept;
@@ -29,18 +34,18 @@ thread_local Kept kept;
 }  // namespace
 
 Scratch::Scratch(Index bytes) {
-  if (kept.depth < kept.blocks.size()) block_ = std::move(kept.blocks[kept.depth]);
+  if (depth < kKeptDepths) block_ = std::move(kept.blocks[depth]);
   if (block_.size() < bytes) {
     block_ = {};
     block_ = Buffer<std::byte>(kKeepBlocks && bytes > kHugePage / 4 ? round_up(bytes, kHugePage) : bytes);
   }
-  ++kept.depth;
+  ++depth;
 }
 
 Scratch::~Scratch() {
-  --kept.depth;
-  if (kKeepBlocks && kept.depth < kept.blocks.size() && block_.size() <= kLargestKept) {
-    kept.blocks[kept.depth] = std::move(block_);
+  --depth;
+  if (kKeepBlocks && depth < kKeptDepths && block_.size() <= kLargestKept) {
+    kept.blocks[depth] = std::move(block_);
   }
 }
 

@@ -44,8 +44,9 @@ class OpenMpExecutor final : public Executor {
 Executor::~Executor() = default;
 
 Executor& default_executor() {
-  static OpenMpExecutor executor;
-  return executor;
+  // Never destroyed, so that the destructors of static objects can make calls.
+  static auto* const kExecutor = new OpenMpExecutor;
+  return *kExecutor;
 }
 
 void set_num_threads(int count) {

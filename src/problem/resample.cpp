@@ -70,7 +70,9 @@ ResampleProblem validate_resample(const ConstView& dy, const View& dx, const Res
       check.fail("axis ", axis, " goes from ", inputs, " to ", outputs,
                  " elements, but a resampled axis has a limit of ", kLongestAxis);
     }
-    problem.tables[axis] = make_resample_table(options, dy.dtype(), axis, inputs, outputs);
+    // An empty dy may have long axes, which must cost nothing.
+    const Index read = element_count(dy.shape()) > 0 ? outputs : 0;
+    problem.tables[axis] = make_resample_table(options, dy.dtype(), axis, inputs, read);
   }
   return problem;
 }

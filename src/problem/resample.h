@@ -25,7 +25,7 @@ struct ResampleTable {
   [[nodiscard]] double weight(Index i, Index k) const { return is_identity() ? 1 : weights[start[i] + k]; }
 };
 
-// If dx is empty, there are no tables. If only dy is, nothing is gathered on its empty axes.
+// If dx is empty, there are no tables. If only dy is, nothing is gathered on the resampled axes.
 struct ResampleProblem {
   ConstView dy;
   View dx;

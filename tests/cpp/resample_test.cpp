@@ -196,6 +196,9 @@ TEST(Resample, KeepsSubnormals) {
 TEST(Resample, AnEmptyOutputGivesZeros) {
   EXPECT_EQ(gradient({2, 0}, {}, {2, 2}, {.mode = linear}), Values(4, 0));
   EXPECT_EQ(gradient({0, 4}, {}, {0, 2}, {}), Values{});
+  const Tensor dx(kFloat, {2, 1, 1});
+  resample_grad({nullptr, kFloat, {1 << 24, 1 << 24, 0}}, dx);
+  EXPECT_EQ(dx.values(), Values(2, 0));
 }
 
 TEST(Resample, BadArgumentsAreNamedAndNothingIsWritten) {
