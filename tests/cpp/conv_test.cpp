@@ -1,6 +1,7 @@
 // conv_input_grad and ConvInputGrad, as a user meets them.
 #include <cmath>
 #include <limits>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -167,6 +168,62 @@ TEST(Conv, UnderDirectANanInDyReachesOnlyItsWindow) {
     call.dy.assign(values);
     const Tensor expected = call.by_reference();
     for_each_isa([&] { ASSERT_TRUE(equal(call.by_call(), expected)) << call; });
+  });
+}
+
+// The pixels of dx that are NaN, in any channel.
+struct Spoiled {
+  explicit Spoiled(const Tensor& dx) {
+    const std::vector<double> values = dx.values();
+    const Index width = dx.shape()[3];
+    for (Index i = 0; i < std::ssize(values); ++i) {
+      if (!std::isnan(values[i])) continue;
+      rows.insert(i / width % dx.shape()[2]);
+      columns.insert(i % width);
+    }
+  }
+
+  std::set<Index> rows;
+  std::set<Index> columns;
+};
+
+TEST(Conv, UnderWinogradANanInDyReachesItsWindowAndAtMostThreePixelsMore) {
+  for_each_round(12, [](Random& random) {
+    ConvCase call(with({{1, 16, 20, 20}, {16, 16, 3, 3}, kSame}, ConvAlgorithm::winograd), DType::float32,
+                  random);
+    const Index row = random.between(1, 18);
+    const Index column = random.between(1, 18);
+    call.dy.fill_with([&](Index i) { return i == row * 20 + column ? std::nan("") : 1; });
+    for_each_isa([&] {
+      const Spoiled spoiled(call.by_plan());
+      for (const auto& [places, centre] : {std::pair(spoiled.rows, row), {spoiled.columns, column}}) {
+        ASSERT_TRUE(places.contains(centre - 1) && places.contains(centre) && places.contains(centre + 1));
+        EXPECT_GE(*places.begin(), centre - 4);
+        EXPECT_LE(*places.rbegin(), centre + 4);
+      }
+    });
+  });
+}
+
+// Where the weight meets only padding, an algorithm may still multiply it by 0.
+TEST(Conv, AnInfiniteWeightIsNeverLostAndStaysInItsChannel) {
+  for_each_round(40, [](Random& random) {
+    ConvCase call(any_conv(random, any_family(random)), DType::float32, random);
+    const Shape& filter = call.shape.filter;
+    const Index taps = filter[2] * filter[3];
+    const Index weight = random.between(0, element_count(filter) - 1);
+    const Index group = weight / (taps * filter[1]) / (filter[0] / call.shape.options.groups);
+    const Index channel = group * filter[1] + weight / taps % filter[1];
+    call.filter.fill_with([&](Index i) { return i == weight ? std::numeric_limits<double>::infinity() : 1; });
+    const std::vector<double> expected = call.by_reference().values();
+    const Shape& shape = call.shape.input;
+    for_each_isa([&] {
+      const std::vector<double> actual = call.by_plan().values();
+      for (Index i = 0; i < std::ssize(actual); ++i) {
+        const bool is_apart = i / (shape[2] * shape[3]) % shape[1] != channel;
+        ASSERT_TRUE(std::isfinite(actual[i]) ? std::isfinite(expected[i]) : !is_apart) << i << ": " << call;
+      }
+    });
   });
 }
 

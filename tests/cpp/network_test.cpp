@@ -4,6 +4,7 @@
 #include <cmath>
 #include <deque>
 #include <numeric>
+#include <thread>
 
 #include "support/support.h"
 
@@ -125,6 +126,20 @@ TEST(Network, InstructionSetsAgreeAndThreadsChangeNoBit) {
       }
     });
   });
+}
+
+TEST(Network, RunsFromManyThreadsAtOnce) {
+  Random random;
+  const Model model(random, true);
+  const PreparedNetwork prepared = model.network.prepare({{3, 3, 5, 5}}, model.outputs);
+  const Passes passes(prepared, random);
+  std::array<std::vector<Tensor>, 3> results;
+  {
+    std::vector<std::jthread> callers;
+    for (auto& own : results) callers.emplace_back([&] { own = passes.run(prepared, 2); });
+  }
+  const std::vector<Tensor> alone = passes.run(prepared, 1);
+  for (const auto& own : results) EXPECT_TRUE(identical(own[0], alone[0]));
 }
 
 TEST(Network, RefusesBadViewsBeforeWriting) {
