@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import ExifTags, Image, ImageCms
 
 from retrograd import cli
@@ -51,17 +52,47 @@ def test_16_bit_colour(tmp_path):
     assert_shows(tmp_path / "a.ppm", PIXELS, 0)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
 @pytest.mark.parametrize(
-    ("orientation", "stored"),
-    [(2, PIXELS[:, ::-1]), (3, PIXELS[::-1, ::-1]), (6, np.rot90(PIXELS)), (8, np.rot90(PIXELS, -1))],
-    ids=["mirrored", "upside down", "left", "right"],
+    ("stored", "photometric"),
+    [
+        (~(GREY.astype("u2") * 257), "miniswhite"),
+        (GREY.astype("i2") * 128, "minisblack"),
+        (GREY.astype("u4") * 0x01010101, "minisblack"),
+    ],
+    ids=["white is zero", "signed", "32-bit"],
 )
-def test_exif_orientation_is_applied(tmp_path, suffix, orientation, stored):
+def test_the_tags_of_a_deep_grey_tiff_say_what_white_is(tmp_path, stored, photometric):
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric=photometric)
+    assert_shows(tmp_path / "a.tif", GREY)
+
+
+def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
+    COLOUR.resize((2800, 2100)).save(tmp_path / "a.jpg")
+    decoded = photo.read(tmp_path / "a.jpg")
+    assert decoded.size == (1400, 1050)
+    assert np.abs(np.asarray(decoded.resize(COLOUR.size), float) - PIXELS).mean() < 2
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied(tmp_path, suffix, orientation):
+    stored = PIXELS[:, ::-1] if orientation in (2, 3, 6, 7) else PIXELS
+    stored = stored[::-1] if orientation in (3, 4, 7, 8) else stored
+    stored = stored.swapaxes(0, 1) if orientation > 4 else stored
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     Image.fromarray(stored).save(tmp_path / f"a.{suffix}", exif=exif)
     assert_shows(tmp_path / f"a.{suffix}", PIXELS)
+
+
+def test_odd_exif_data_does_not_spoil_a_photo(tmp_path):
+    left = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6)
+    text_for_a_number = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + left + text_for_a_number + bytes(4)
+    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.jpg", exif=exif)
+    assert_shows(tmp_path / "a.jpg", PIXELS)
+    COLOUR.save(tmp_path / "a.png", exif=b"Exif\0\0not EXIF data")
+    assert_shows(tmp_path / "a.png", PIXELS)
 
 
 def test_what_is_transparent_turns_white(tmp_path):
@@ -69,11 +100,13 @@ def test_what_is_transparent_turns_white(tmp_path):
     assert_shows(tmp_path / "a.png", np.where(COLUMNS[..., None] < 32, PIXELS, 255), 0)
 
 
-def test_a_colour_profile_is_applied_and_a_damaged_one_ignored(tmp_path):
+@pytest.mark.parametrize("image", [COLOUR, COLOUR.quantize(256)], ids=["colour", "palette"])
+def test_a_colour_profile_is_applied_and_a_damaged_one_ignored(tmp_path, image):
+    pixels = np.asarray(image.convert("RGB"))
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     red_for_blue = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
-    for profile, expected in ((red_for_blue, PIXELS[..., ::-1]), (b"not a profile", PIXELS)):
-        COLOUR.save(tmp_path / "a.png", icc_profile=profile)
+    for profile, expected in ((red_for_blue, pixels[..., ::-1]), (b"not a profile", pixels)):
+        image.save(tmp_path / "a.png", icc_profile=profile)
         assert_shows(tmp_path / "a.png", expected)
 
 
@@ -88,6 +121,11 @@ def encoded(image_format):
     return buffer.getvalue()
 
 
+def as_tiff(pixels, **options):
+    tifffile.imwrite(buffer := io.BytesIO(), pixels, photometric="rgb", **options)
+    return buffer.getvalue()
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -98,8 +136,10 @@ def encoded(image_format):
         (encoded("JPEG")[:-100], "incomplete"),
         (encoded("PNG")[:-60], "incomplete"),
         (encoded("BMP")[:18] + struct.pack("<ii", 10**5, 10**5) + encoded("BMP")[26:], "too large"),
+        (as_tiff(PIXELS.astype("f")), "32-bit colour"),
+        (as_tiff(PIXELS.transpose(2, 0, 1).astype("u2"), planarconfig="separate"), "plane per channel"),
     ],
-    ids=["missing", "empty", "text", "heic", "cut jpeg", "cut png", "huge"],
+    ids=["missing", "empty", "text", "heic", "cut jpeg", "cut png", "huge", "float", "planar"],
 )
 def test_anything_else_gets_one_line_with_the_cause(tmp_path, capsys, content, cause):
     path = tmp_path / "photo.jpg"
