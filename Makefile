@@ -4,6 +4,7 @@ INSTALL ?= yes
 VENV ?= .venv
 BUILD := build/dev
 JOBS ?= $(shell nproc)
+PHOTO ?= $(shell $(PYTHON) -c 'import importlib.util as u; print(*u.find_spec("skimage").submodule_search_locations)')/data/coffee.png
 
 ifeq ($(INSTALL),yes)
   export PATH := $(abspath $(VENV))/bin:$(PATH)
@@ -25,9 +26,8 @@ export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 help:
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
 
-demo: python $(call packages,demo) ## Draw a saliency map of a photo
-	$(PYTHON) -m retrograd saliency -o out/saliency.png \
-	  "$$($(PYTHON) -c 'import skimage; print(skimage.__path__[0])')/data/coffee.png"
+demo: python $(call packages,demo photos) ## Draw a saliency map of a photo, or of PHOTO=yours.jpg
+	$(PYTHON) -m retrograd saliency "$(PHOTO)" -o out/saliency.png
 
 demo-pytorch: $(call packages,pytorch) demo ## The same, timed beside stock PyTorch, which it installs
 
@@ -64,6 +64,11 @@ $(VENV)/.has-build: pyproject.toml
 	$(PYTHON) -m pip install --quiet uv
 	$(PYTHON) -m uv pip install --quiet --group build
 	$(PYTHON) -m uv pip install --quiet --no-build-isolation --editable . -C wheel.cmake=false
+	touch $@
+
+# Only the files are wanted, not the SciPy that their package asks for.
+$(VENV)/.has-photos: $(VENV)/.has-build
+	$(PYTHON) -m uv pip install --quiet --no-deps --group photos
 	touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-build

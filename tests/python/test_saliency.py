@@ -42,6 +42,7 @@ def offline(monkeypatch):
     def create_offline(name, pretrained=False, **options):
         return unreachable() if pretrained else create(name, **options)
 
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
     monkeypatch.setattr(timm, "create_model", create_offline)
 
@@ -77,6 +78,15 @@ def test_the_default_model_needs_no_pytorch(tmp_path, skip_outside_ci):
         skip_outside_ci(result.stderr)
     assert re.search(r"prediction: .*(cat|tabby).*retrograd\[timm\]", result.stdout, re.DOTALL)
     assert (tmp_path / "out.png").is_file()
+
+
+def test_the_client_of_the_hub_stays_quiet_once_it_has_loaded():
+    script = (
+        "import logging, retrograd._saliency.hub as hub; hub.quieten();"
+        "from huggingface_hub import hf_hub_download; logging.getLogger('huggingface_hub').warning('retrying')"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stderr == ""
 
 
 @pytest.mark.usefixtures("offline")

@@ -61,7 +61,7 @@ def _run_on_photo(source: Path, path: Path, name: str, steps: int | None) -> Non
     output.write(question.answer(results[-1].gradient), path, _recipe(name, model, steps))
     print(comparison.table(backends, results))
     if len(backends) == 1:
-        print(f"To time it beside PyTorch: {models.INSTALL_TIMM}")
+        print(f"To time it beside PyTorch: {models.INSTALL_TIMM}, or in a checkout, make demo-pytorch")
     print(f"\nWrote {path}")
 
 

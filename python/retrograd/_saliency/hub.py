@@ -1,11 +1,11 @@
 """The Hugging Face Hub, and what to say when it cannot be reached."""
 
-import logging
 import sys
 from pathlib import Path
 
 import huggingface_hub
 import huggingface_hub.errors
+import huggingface_hub.utils.logging
 
 
 class DownloadError(OSError):
@@ -14,6 +14,11 @@ class DownloadError(OSError):
 
 def download(repository: str, name: str) -> Path:
     """Return the path of the file in the Hub's local cache, after fetching it if need be."""
+    # The cache comes first, so that a second run does not wait for the network.
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, name), str):
+        return Path(cached)
+    if sys.stderr.isatty():  # Without a network, the client tries for half a minute.
+        print(f"Downloading {name} of {repository}", file=sys.stderr)
     quieten()
     try:
         return Path(huggingface_hub.hf_hub_download(repository, name))
@@ -25,7 +30,7 @@ def download(repository: str, name: str) -> Path:
 
 def quieten() -> None:
     """Stop the Hub's client from logging each retry: one line about the outcome is enough."""
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    huggingface_hub.utils.logging.set_verbosity(huggingface_hub.utils.logging.ERROR)
 
 
 def cause(error: BaseException) -> str:
