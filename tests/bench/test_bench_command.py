@@ -85,6 +85,11 @@ def test_built_in_shapes_are_held_to_their_floors(built_in):
     assert "Floors: " in printed
 
 
+def test_a_suite_with_nothing_selected_says_so(tmp_path):
+    printed, _ = bench(tmp_path, "--suite", "enable", "--net", "vgg16")
+    assert "enable was skipped: it has nothing that --net and --layer select" in printed
+
+
 def test_the_page_takes_a_run_s_figures_and_keeps_its_prose(built_in, tmp_path):
     update = runpy.run_path(str(ROOT / "bench" / "update_page.py"))["update"]
     page = tmp_path / "performance.md"
@@ -131,7 +136,8 @@ def test_a_mistake_gets_one_line_before_anything_is_timed(arguments, message, tm
 
 
 @pytest.mark.parametrize(
-    "arguments", ["--suite all,fast", "--seconds nan", "--seconds inf", "--threads 0", "--peers x"]
+    "arguments",
+    ["--suite all,fast", "--seconds nan", "--seconds inf", "--threads 0", "--batch 1.5", "--peers x"],
 )
 def test_a_bad_option_is_refused(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):

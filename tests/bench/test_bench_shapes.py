@@ -89,6 +89,11 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(text, message):
         parse_workload(text.encode())
 
 
+def test_layers_that_differ_only_in_padding_have_different_labels():
+    labels = [str(Layer(4, 9, 9, 8, 3, 3, pad_h=h, pad_w=w)) for h, w in ((1, 1), (0, 0), (1, 0))]
+    assert labels == ["4x9x9 to 8 3x3", "4x9x9 to 8 3x3 p0", "4x9x9 to 8 3x3 p1,0"]
+
+
 def test_the_columns_say_which_shapes_a_file_holds():
     assert parse_workload(b"n,c,h,w\n1,2,3,4").activations == [Activation(1, 2, 3, 4)]
     assert parse_workload(b"n,c,h,w,out_w,out_h\n1,2,3,4,5,6").resizes == [Resize(1, 2, 3, 4, 6, 5)]

@@ -8,7 +8,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -88,6 +88,8 @@ def run(args: argparse.Namespace) -> int:
             if args.json:  # After every suite, so that an interrupted run leaves what it had.
                 document = {"machine": facts, "suites": [asdict(result) for result in results]}
                 args.json.write_text(json.dumps(document, indent=1) + "\n")
+    if not args.summary and report.passes_limit(results):
+        print("\nGFLOP/s count the direct algorithm's operations, so Winograd can pass 100% of the limit.")
     print(f"\n{report.format_summary(results)}")
     if args.chart:
         from retrograd.bench import chart
@@ -173,9 +175,11 @@ def _names(choices: Collection[str] = ()) -> Callable[[str], tuple[str, ...]]:
 
 def _positive(kind: type[float], most: float = math.inf) -> Callable[[str], float]:
     def number(text: str) -> float:
-        if not 0 < (value := kind(text)) <= most or value == math.inf:
-            limit = f" and at most {most}" if most < math.inf else ""
-            raise argparse.ArgumentTypeError(f"{text} is not a finite number above 0{limit}")
-        return value
+        with suppress(ValueError):
+            if 0 < (value := kind(text)) <= most and value != math.inf:
+                return value
+        limit = f" and at most {most}" if most < math.inf else ""
+        adjective = "whole" if kind is int else "finite"
+        raise argparse.ArgumentTypeError(f"{text} is not a {adjective} number above 0{limit}")
 
     return number

@@ -45,6 +45,12 @@ def _cells(table: Table, row: Row, *, with_notes: bool) -> dict[str, str]:
     return cells
 
 
+def passes_limit(results: Iterable[SuiteResult]) -> bool:
+    """Whether a table shows a convolution above 100% of the machine's limit."""
+    rows = (row for result in results for table in result.tables for row in table.rows)
+    return any(row.flops and row.limit_seconds > next(iter(row.seconds.values())) for row in rows)
+
+
 def _ratio_heading(table: Table, pair: tuple[str, str]) -> str:
     is_shared = sum(peer == pair[1] for _, peer in table.pairs) > 1
     return f"{pair[0]} vs {pair[1]}" if is_shared else f"vs {pair[1]}"

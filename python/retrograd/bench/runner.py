@@ -49,6 +49,8 @@ class Runner:
                     result.figures.append(
                         finding if self._floors else replace(finding, floor=None, goal=None)
                     )
+            if not result.tables and not result.figures:
+                raise Unavailable("it has nothing that --net and --layer select")
             waited = max(worker.call(_WAITED) - waited, 0.0)
             result.waiting = waited / self._settings.threads / (time.perf_counter() - start)
         except Unavailable as error:

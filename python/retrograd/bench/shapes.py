@@ -79,6 +79,9 @@ class Layer:
     def __str__(self) -> str:
         options = {"s": self.stride, "d": self.dilation, "g": self.groups}
         suffix = "".join(f" {letter}{value}" for letter, value in options.items() if value > 1)
+        # Padding is named where it does not centre the filter.
+        if (self.pad_h, self.pad_w) != tuple((taps - 1) * self.dilation // 2 for taps in (self.kh, self.kw)):
+            suffix += f" p{self.pad_h}" if self.pad_h == self.pad_w else f" p{self.pad_h},{self.pad_w}"
         return f"{self.c_in}x{self.h}x{self.w} to {self.c_out} {self.kh}x{self.kw}{suffix}"
 
 
