@@ -23,13 +23,14 @@ def saliency(tmp_path, *options):
 
 
 def assert_gradients_agree(report):
-    differences = re.findall(r"^retrograd.*x +(\S+)$", report, re.MULTILINE)
+    differences = re.findall(r"^retrograd.*x +(\S+) +(\S+)$", report, re.MULTILINE)
     largest = float(re.search(r"largest value is (\S+)\.$", report, re.MULTILINE)[1])
     assert differences
     assert largest > 0
-    assert float(differences[0]) < 1e-4 * largest
+    assert float(differences[0][0]) < 1e-4 * largest
     # With a forward pass of its own, a backend may round an activation to the other side of a ReLU.
-    assert float(differences[-1]) < 5e-2 * largest
+    assert float(differences[-1][0]) < 5e-2 * largest
+    assert float(differences[-1][1]) < 1e-3 * largest
 
 
 @pytest.fixture

@@ -14,13 +14,16 @@ def table(backends: Sequence[Backend], results: Sequence[Measurement]) -> str:
     first = results[0]
     width = max(len(backend.name) for backend in backends)
     heading = f"{'':{width}} {'forward':>11} {'backward':>11}"
-    lines = [heading + "  speed-up: backward   both  largest difference" if results[1:] else heading]
+    lines = [
+        heading + "  speed-up: backward   both  difference: largest   median" if results[1:] else heading
+    ]
     for backend, result in zip(backends, results, strict=True):
         line = f"{backend.name:{width}} {result.forward * 1e3:8.1f} ms {result.backward * 1e3:8.1f} ms"
         if result is not first:
             both = (first.forward + first.backward) / (result.forward + result.backward)
-            difference = np.abs(result.gradient - first.gradient).max()
-            line += f" {first.backward / result.backward:18.2f}x {both:5.2f}x  {difference:.1e}"
+            difference = np.abs(result.gradient - first.gradient)
+            line += f" {first.backward / result.backward:18.2f}x {both:5.2f}x"
+            line += f" {difference.max():20.1e} {np.median(difference):8.1e}"
         lines.append(line)
     largest = np.abs(first.gradient).max()
     lines.append(f"Threads: {retrograd.get_num_threads()}. The gradient's largest value is {largest:.1e}.")
