@@ -43,7 +43,7 @@ def own_layers(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def built_in(tmp_path_factory):
-    suites = "channels-last,overhead,descriptors"
+    suites = "channels-last,overhead,descriptors,enable"
     return bench(tmp_path_factory.mktemp("built_in"), "--suite", suites, "--net", "efficientnet*")
 
 
@@ -85,8 +85,8 @@ def test_built_in_shapes_are_held_to_their_floors(built_in):
     assert "Floors: " in printed
 
 
-def test_a_suite_with_nothing_selected_says_so(tmp_path):
-    printed, _ = bench(tmp_path, "--suite", "enable", "--net", "vgg16")
+def test_a_suite_with_nothing_selected_says_so(built_in):
+    printed, _ = built_in
     assert "enable was skipped: it has nothing that --net and --layer select" in printed
 
 

@@ -84,7 +84,7 @@ def test_the_default_model_needs_no_pytorch(tmp_path, skip_outside_ci):
 def test_the_client_of_the_hub_stays_quiet_once_it_has_loaded():
     script = (
         "import logging, retrograd._saliency.hub as hub; hub.quieten();"
-        "from huggingface_hub import hf_hub_download; logging.getLogger('huggingface_hub').warning('retrying')"
+        "from huggingface_hub import hf_hub_download; logging.getLogger('huggingface_hub').warning('retry')"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stderr == ""
