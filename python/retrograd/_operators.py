@@ -1,6 +1,6 @@
 """The gradients of ReLU, batch normalization and resampling."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from retrograd import _native
@@ -39,7 +39,7 @@ def batch_norm_grad(
     epsilon: float = 1e-5,
     *,
     dy_gate: Array | None = None,
-    outputs: Collection[_BatchNormOutput] = BATCH_NORM_OUTPUTS,
+    outputs: Sequence[_BatchNormOutput] = BATCH_NORM_OUTPUTS,
     out: Sequence[Array | None] | None = None,
     device: str | None = None,
 ) -> tuple[Result, Result, Result]:

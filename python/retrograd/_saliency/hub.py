@@ -1,5 +1,6 @@
 """The Hugging Face Hub, and what to say when it cannot be reached."""
 
+import logging
 import sys
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def download(repository: str, name: str) -> Path:
 
 def quieten() -> None:
     """Stop the Hub's client from logging each retry: one line about the outcome is enough."""
-    huggingface_hub.utils.logging.set_verbosity(huggingface_hub.utils.logging.ERROR)
+    huggingface_hub.utils.logging.set_verbosity(logging.ERROR)
 
 
 def cause(error: BaseException) -> str:
