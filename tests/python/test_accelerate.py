@@ -1,9 +1,13 @@
 """accelerate() on small models: what it fuses, what it leaves to PyTorch, and what it refuses."""
 
 import copy
+import pickle
+import random
+import threading
 import warnings
 from collections import OrderedDict
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -40,7 +44,8 @@ def images(*shape):
 
 
 def outputs_and_gradient(model, x, *args, **kwargs):
-    torch.manual_seed(2)
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
+        seed(round(float(x.detach().sum()) * 100) % 1000)
     outputs = model(x, *args, **kwargs)
     tensors = [y for y in pytree.tree_leaves(outputs) if isinstance(y, torch.Tensor)]
     return outputs, torch.autograd.grad(tensors, x, [torch.randn(y.shape).to(y) for y in tensors])[0]
@@ -123,6 +128,20 @@ def assigns(model, x):
     return model.block(y)
 
 
+def reuses_a_constant(model, x):
+    offset = torch.ones(1)
+    y = model.first(x + offset)
+    offset *= 3
+    return y + offset
+
+
+def writes_through_pytorchs_view(model, x):
+    y = x.sin()
+    part, flat = y[:, :1], y.flatten(1)
+    part.mul_(2)
+    return flat
+
+
 # Each forward, and the operators that PyTorch must run.
 MIXED = {
     "a foreign layer in a branch": (lambda m, x: (y := m.first(x)) + m.block(torch.tanh(y)), ["tanh"]),
@@ -140,6 +159,14 @@ MIXED = {
     "a custom gradient": (lambda m, x: m.block(Reverse.apply(m.first(x))), ["Custom"]),
     "no_grad": (stops_a_gradient, ["Custom"]),
     "noise": (lambda m, x: m.first(x + torch.randn(3, 1, 1)), ["Custom"]),
+    "Python's random": (lambda m, x: m.first(x * random.random()), ["Custom"]),
+    "NumPy's random": (lambda m, x: m.first(x * np.random.rand()), ["Custom"]),
+    "a constant that changes": (reuses_a_constant, ["Custom"]),
+    "two views": (writes_through_pytorchs_view, ["sin", "getitem", "flatten", "mul_"]),
+    "infinity": (
+        lambda m, x: (m.first(x).detach() * float("inf")).sign() + x[:, :1],
+        ["detach", "mul", "sign", "getitem", "add"],
+    ),
     "an accumulator": (accumulates, ["Custom"]),
 }
 
@@ -193,6 +220,38 @@ def test_several_passes_stay_alive_and_graphs_can_be_retained():
         for target in (0, 3):
             [dx] = torch.autograd.grad(y[:, target].sum(), x, retain_graph=True)
             torch.testing.assert_close(dx, torch.autograd.grad(model(x)[:, target].sum(), x)[0])
+
+
+def test_a_backward_pass_frees_the_tape():
+    y = accelerate(Custom(classify))(images()).sum()
+    y.backward()
+    with pytest.raises(RuntimeError, match="retain_graph=True"):
+        y.backward()
+
+
+def test_the_gradient_of_a_returned_feature_counts_every_use():
+    def with_features(model, x):
+        features = model.first(x)
+        return features, model.block(features) + features
+
+    def gradient(model):
+        features, y = model(images())
+        return torch.autograd.grad(y.sum() + features.square().sum(), features)
+
+    model = Custom(with_features)
+    fast = accelerate(model)
+    torch.testing.assert_close(gradient(fast), gradient(model))
+    assert fast.report() == []
+
+
+def test_the_gradient_of_a_kept_modules_input_counts_every_use():
+    def gradient(model):
+        seen = []
+        with model.block.register_forward_pre_hook(lambda module, inputs: seen.extend(inputs)):
+            return torch.autograd.grad(model(images()).sum(), seen)
+
+    model = Custom(lambda m, x: (y := m.first(x)).sigmoid() + m.block(y))
+    torch.testing.assert_close(gradient(accelerate(model, keep=["block"])), gradient(model))
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -264,6 +323,72 @@ def test_a_module_that_stores_its_values_is_the_one_that_runs():
     assert "stores values" in fast.report()[0].reason
 
 
+class Spy(Custom):
+    """As Grad-CAM's tutorials write it."""
+
+    def forward(self, x):
+        y = self.first(x)
+        if y.requires_grad:
+            y.register_hook(self.store)
+        return self.block(y)
+
+    def store(self, gradient):
+        self.gradient = gradient
+
+
+def test_a_module_that_hooks_a_tensor_after_a_branch_is_the_one_that_runs():
+    model = Spy(None)
+    model(images()).sum().backward()
+    expected = model.gradient
+    (accelerate(model)(images()).sum() * 2).backward()
+    torch.testing.assert_close(model.gradient, expected * 2)
+
+
+def test_what_a_module_stores_after_a_branch_reaches_the_model():
+    def stores(model, x):
+        model.features = model.first(x if x.sum() > 0 else -x)
+        return model.features
+
+    model = Custom(stores)
+    fast = accelerate(model)
+    for _ in range(2):
+        assert fast(images()) is model.features
+
+
+def test_replacing_a_fused_module_is_refused():
+    fast = accelerate(Custom(classify))
+    fast.block[2] = nn.Tanh()
+    with pytest.raises(RuntimeError, match="submodules of the module 'block' were changed"):
+        fast(images())
+
+
+def test_converting_the_snapshot_is_refused_and_leaves_the_model_alone():
+    model = Custom(classify)
+    fast = accelerate(model).to("cpu").float()
+    with pytest.raises(RuntimeError, match=r"cannot become torch\.float64"):
+        fast.double()
+    assert_same(fast, model, images())
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda fast: pickle.loads(pickle.dumps(fast)), accelerate]
+)
+def test_a_model_that_has_run_can_be_copied(duplicate):
+    model = Custom(classify)
+    fast = accelerate(model)
+    fast(images())
+    assert_same(duplicate(fast), model, images())
+
+
+def test_a_graph_module_keeps_the_module_that_was_named():
+    layers = OrderedDict(first=nn.Conv2d(3, 4, 1), second=nn.ReLU())
+    model = torch.fx.symbolic_trace(nn.Sequential(layers)).eval().requires_grad_(False)
+    model.first = model._modules.pop("first")  # Its copy will have them in the graph's order.
+    fast = accelerate(model, keep=["first"])
+    assert_same(fast, model, images())
+    assert [fallback[:2] for fallback in fast.report()] == [("first", "Conv2d")]
+
+
 def test_training_mode_is_refused():
     model = Custom(classify)
     fast = accelerate(model)
@@ -296,6 +421,8 @@ def test_bad_arguments_are_named():
         accelerate(model, algorithm="fast")
     with pytest.raises(TypeError, match="must be an nn"):
         accelerate(classify)
+    with pytest.raises(TypeError, match="the model cannot be copied"):
+        accelerate(Custom(threading.Lock()))
     with pytest.raises(RuntimeError, match="call the model first"):
         accelerate(model).report()
     with pytest.raises(RuntimeError, match="to have 3 channels, but got 4"):

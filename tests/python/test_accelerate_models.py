@@ -9,6 +9,7 @@ import torch
 import torchvision
 from captum import attr
 from torch import nn
+from torchvision.models.feature_extraction import create_feature_extractor
 
 from retrograd.torch import accelerate
 
@@ -45,7 +46,7 @@ def results(model, x):
 
 
 def distance(actual, exact):
-    return float((actual - exact).norm() / exact.norm())
+    return float(((actual - exact).norm() / exact.norm()).detach())
 
 
 def check_against_float64(model):
@@ -56,7 +57,7 @@ def check_against_float64(model):
     x = images(4)
     fast = accelerate(model)
     ours, stock = results(fast, x), results(model, x)
-    exact = results(copy.deepcopy(model).double(), x.double())
+    exact = results(copy.deepcopy(model).eval().double(), x.double())
     assert fast.report() == []
     assert distance(ours[0], exact[0]) < 10 * distance(stock[0], exact[0])
     our_errors, stock_errors = (sorted(map(distance, each[1], exact[1])) for each in (ours, stock))
@@ -86,6 +87,13 @@ def resnet():
     return seeded("resnet18")
 
 
+def test_a_feature_extractor_agrees(resnet):
+    extractor = create_feature_extractor(
+        resnet, {"layer1": "early", "layer2.0.conv1": "inner", "layer3": "out"}
+    )
+    check_against_float64(extractor.eval())
+
+
 @pytest.mark.parametrize(
     ("method", "options"), [(attr.Saliency, {}), (attr.IntegratedGradients, {"n_steps": 6})]
 )
@@ -99,7 +107,7 @@ def test_grad_cam_works_on_a_kept_layer_and_is_refused_on_a_fused_one(resnet):
     fast = accelerate(resnet, keep=["layer3"])
     x = images().requires_grad_()
     ours, stock = (attr.LayerGradCam(model, model.layer3).attribute(x, target=3) for model in (fast, resnet))
-    assert distance(ours.detach(), stock.detach()) < 0.02
+    assert distance(ours, stock) < 0.02
     with pytest.raises(RuntimeError, match="'layer2' was hooked"):
         attr.LayerGradCam(fast, fast.layer2).attribute(x, target=3)
 

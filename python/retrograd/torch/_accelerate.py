@@ -4,7 +4,7 @@ import copy
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NoReturn, get_args
 
 import torch
@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 
 from retrograd._types import Algorithm
 from retrograd.torch._program import Fallback, Program
-from retrograd.torch._trace import Untraceable, active_tracer, trace
+from retrograd.torch._trace import KEEPS_STATE, Untraceable, active_tracer, state_of, trace
 from retrograd.torch._translate import signature
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -70,9 +70,7 @@ class Accelerated(nn.Module):
         self._has_run = False
         self._twins = [
             _Twin(name, module, snapshot, kept.get(module), algorithm, self._fallbacks)
-            for (name, module), snapshot in zip(
-                model.named_modules(), _snapshot(model).modules(), strict=True
-            )
+            for name, module, snapshot in _snapshot(model)
         ]
         self.register_load_state_dict_pre_hook(_refuse_weights)  # type: ignore[no-untyped-call]
         # Twins and their copies refer to each other. The packed weights should not wait for the collector.
@@ -98,6 +96,16 @@ class Accelerated(nn.Module):
         if not self._has_run:
             raise RuntimeError("accelerate: what runs where depends on the input, so call the model first")
         return list(self._fallbacks)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        # Behind to(), double() and cuda(). They would convert the model's weights, and not the snapshot.
+        before = next(self.parameters(), torch.empty(0)).new_empty(0)
+        after = fn(before)
+        if (after.dtype, after.device) != (before.dtype, before.device):
+            raise RuntimeError(
+                f"accelerate: the weights are a snapshot, which cannot become {after.dtype} on {after.device}"
+            )
+        return super()._apply(fn, recurse)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -125,19 +133,27 @@ class _Twin:
         self.copy = snapshot
         self.kept_because = kept_because
         self._algorithm = algorithm
-        self._report = fallbacks.setdefault
+        self._children = dict(original._modules.items())
+        self._fallbacks = fallbacks
         # A program, or why there is none.
         self._programs: dict[Hashable, Program | str] = {}
         vars(snapshot)["forward"] = self._forward
         if isinstance(snapshot, _BatchNorm):
             # Its check of the rank is the only part that cannot be traced.
-            vars(snapshot)["_check_input_dim"] = lambda x: None
+            vars(snapshot)["_check_input_dim"] = _accept
 
     def check(self) -> None:
         """Raise if the original would no longer do what the copy does."""
         if self.original.training:
             raise RuntimeError(_in_training(self.name))
-        if self.kept_because is None and _is_hooked(self.original):
+        if self.kept_because:
+            return
+        if self.original._modules != self._children:
+            raise RuntimeError(
+                f"accelerate: the submodules of {_label(self.name)} were changed after they were fused, and"
+                " the old ones would still run. Accelerate the model again."
+            )
+        if _is_hooked(self.original):
             raise RuntimeError(
                 f"accelerate: {_label(self.name)} was hooked after it was fused, and the hook would not be"
                 f" called. Use accelerate(model, keep=[{self.name!r}]), or hook it first."
@@ -146,16 +162,29 @@ class _Twin:
     def forget(self) -> None:
         self._programs = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_programs": {}}
+
     def run(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = pytree.tree_flatten((args, kwargs))
         program = self.kept_because or self._program_for(leaves, structure)
         if isinstance(program, Program):
             return program.run([leaf for leaf in leaves if isinstance(leaf, Tensor)])
         self._report(Fallback(self.name, type(self.original).__name__, self.kept_because or program))
-        if self.kept_because:
-            return self.original(*args, **kwargs)
-        # Its submodules still trace themselves.
-        return type(self.copy).forward(self.copy, *args, **kwargs)
+        return self.original(*args, **kwargs) if self.kept_because else self._run_as_python(args, kwargs)
+
+    def _run_as_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Its submodules still trace themselves."""
+        state = state_of(self.copy)
+        result = type(self.copy).forward(self.copy, *args, **kwargs)
+        # Whoever wants what it stored will look in the original.
+        for name, _ in state_of(self.copy).keys() - state.keys():
+            vars(self.original)[name] = vars(self.copy)[name]
+            self.kept_because = KEEPS_STATE
+        return result
+
+    def _report(self, fallback: Fallback) -> None:
+        self._fallbacks[fallback] = None
 
     def _forward(self, *args: Any, **kwargs: Any) -> Any:
         tracer = active_tracer.get()
@@ -182,9 +211,8 @@ def _kept_modules(model: nn.Module, keep: Iterable[str | nn.Module]) -> dict[nn.
     """Return the modules that stay in PyTorch, with those inside them, and the reason for each."""
     by_name = dict(model.named_modules(remove_duplicate=False))
     reasons = {module: "it has hooks" for module in model.modules() if _is_hooked(module)}
-    reasons |= {
-        each: "it is TorchScript" for each in model.modules() if isinstance(each, torch.jit.ScriptModule)
-    }
+    for kind, reason in ((torch.jit.ScriptModule, "it is TorchScript"), (Accelerated, "it is accelerated")):
+        reasons |= {module: reason for module in model.modules() if isinstance(module, kind)}
     for entry in keep:
         module = by_name.get(entry) if isinstance(entry, str) else entry
         if module is None or module not in by_name.values():
@@ -193,9 +221,10 @@ def _kept_modules(model: nn.Module, keep: Iterable[str | nn.Module]) -> dict[nn.
     return {inner: reason for module, reason in reasons.items() for inner in module.modules()} | reasons
 
 
-def _snapshot(model: nn.Module) -> nn.Module:
-    """Return a frozen copy without hooks."""
-    replacements: dict[int, object] = {}
+@torch.inference_mode(False)
+def _snapshot(model: nn.Module) -> list[tuple[str, nn.Module, nn.Module]]:
+    """Return each module's name, the module, and its part of a frozen copy without hooks."""
+    replacements: dict[int, Any] = {}
     for module in model.modules():
         for name, value in vars(module).items():
             if name in _HOOKS:
@@ -204,10 +233,29 @@ def _snapshot(model: nn.Module) -> nn.Module:
                 # What an earlier call stored cannot be copied together with its graph.
                 if isinstance(each, Tensor) and not each.is_leaf:
                     replacements[id(each)] = each.detach()
-    snapshot = copy.deepcopy(model, replacements)
+    try:
+        snapshot = copy.deepcopy(model, replacements)
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(
+            f"accelerate: it takes a snapshot, but the model cannot be copied: {error}"
+        ) from error
     for weight in snapshot.parameters():
         weight.requires_grad_(False)
-    return snapshot
+    # A module may copy itself in its own way: torch.fx's reorder their submodules, and return to training.
+    if any(module.training for module in snapshot.modules()):
+        snapshot.eval()
+    return [
+        (
+            name,
+            module,
+            replacements[id(module)] if id(module) in replacements else snapshot.get_submodule(name),
+        )
+        for name, module in model.named_modules()
+    ]
+
+
+def _accept(x: Tensor) -> None:
+    pass
 
 
 def _refuse_weights(*args: object) -> NoReturn:

@@ -54,6 +54,8 @@ class Builder:
 
     def value_of(self, symbol: Symbol) -> Value:
         if symbol.value is None:
+            if len(symbol.shape) not in (2, 4):
+                raise Unsupported("its input is neither N x C x H x W nor N x C")
             symbol.value = self._note(self.network.input(), symbol.shape[1:])
             self.inputs.append(symbol)
         return symbol.value

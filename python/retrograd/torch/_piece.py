@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._C._autograd import _get_current_graph_task_keep_graph
 
 from retrograd._network import PreparedNetwork
 from retrograd._types import Algorithm
@@ -18,6 +19,9 @@ class Piece:
     """Stands for the nodes from `start` up to `end`, for values like those that it was made from.
 
     PyTorch runs the node at `end`, if there is one and the piece is empty, because of `obstacle`.
+
+    A piece reads none of its own outputs. Autograd would not see that use, so a hook on such an output, or a
+    gradient with respect to it, would silently miss a part.
     """
 
     def __init__(
@@ -28,17 +32,19 @@ class Piece:
         algorithm: Algorithm,
         others: Sequence["Piece"],
     ) -> None:
-        translator, self.end, self.obstacle = _translate(trace, start, len(trace.nodes), values)
-        if start < self.end < len(trace.nodes):
-            # The node that failed may have left inputs and guards behind.
-            translator, _, _ = _translate(trace, start, self.end, values)
+        limit = len(trace.nodes)
+        while True:
+            translator, self.end, self.obstacle = _translate(trace, start, limit, values)
+            wanted = [node for node in trace.nodes[start : self.end] if trace.last_reads[node] >= self.end]
+            self._results = {node: translator.known[node] for node in wanted}
+            symbols = (each for each in self._results.values() if isinstance(each, Symbol))
+            self._outputs = list(dict.fromkeys(each for each in symbols if each.source is None))
+            cut = min([self.end, *(translator.first_reads.get(each.value, limit) for each in self._outputs)])
+            # What lies beyond the cut, or failed at it, has left inputs and guards behind.
+            if cut in (start, limit):
+                break
+            limit = cut
         self._guards = translator.guards
-        wanted = [node for node in trace.nodes[start : self.end] if trace.last_reads[node] >= self.end]
-        self._results = {node: translator.known[node] for node in wanted}
-        symbols = (
-            each for each in self._results.values() if isinstance(each, Symbol) and each.source is None
-        )
-        self._outputs = list(dict.fromkeys(symbols))
         self._recipe: Hashable = None
         if not self._outputs:
             return
@@ -101,9 +107,16 @@ class _Passes(torch.autograd.Function):
                 "accelerate: create_graph=True asks for a second derivative, but an accelerated model has"
                 " only the first. Use the original model for this."
             )
+        tape = ctx.tape
+        if tape is None:
+            raise RuntimeError(
+                "accelerate: an earlier backward pass has freed this graph. Give that one retain_graph=True."
+            )
+        if not _get_current_graph_task_keep_graph():
+            ctx.tape = None
         given = next((dy for dy in gradients if dy is not None), None)
         if given is None:
             return (None,) * (2 + len(ctx.inputs))
         results = [allocate(shape, given, layout) for shape, layout in ctx.inputs]
-        ctx.tape.backward(gradients, out=results)
+        tape.backward(gradients, out=results)
         return None, None, *results

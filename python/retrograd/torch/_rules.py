@@ -105,6 +105,7 @@ def _affine(to: Builder, x: Symbol, scale: Tensor | float, bias: Tensor | float)
     shape = (1, x.shape[1], *[1] * (len(x.shape) - 2))
 
     def per_channel(constant: Tensor | float) -> Tensor:
+        _require(torch.as_tensor(constant, device="cpu").isfinite().all(), "its constant is not finite")
         if not isinstance(constant, Tensor):
             return torch.full(shape[1:2], constant, dtype=torch.float32, device="cpu")
         sizes = (1,) * (len(shape) - constant.dim()) + constant.shape

@@ -3,8 +3,11 @@
 The weights are constants in the graph. A module that cannot be recorded becomes one node that calls it.
 """
 
+import inspect
 import linecache
 import operator
+import pickle
+import random
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -13,6 +16,7 @@ from functools import cached_property
 from types import FrameType
 from typing import Any, NoReturn, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch._C._autograd import _get_sequence_nr
@@ -34,6 +38,8 @@ _AUGMENTED = (
     "setitem",
 )
 _MUTATORS = {getattr(operator, name) for name in _AUGMENTED}
+
+KEEPS_STATE = "it stores values or registers hooks as it runs"
 
 
 class Traceable(Protocol):
@@ -103,6 +109,8 @@ def trace(module: Traceable, leaves: list[Any], structure: pytree.TreeSpec) -> T
             returned = tracer.inline(module, *pytree.tree_unflatten(proxies, structure))
         finally:
             active_tracer.reset(token)
+    if any(constant._version != version for constant, version in tracer.constants):
+        raise Untraceable("it overwrites a constant that it has used")
     results, shape = pytree.tree_flatten(returned)
     if not all(isinstance(leaf, (fx.Proxy, *PLAIN)) for leaf in results):
         raise Untraceable("it returns a constant tensor, or an object that cannot be taken apart")
@@ -158,9 +166,11 @@ class Tracer(fx.proxy.GraphAppendingTracer):
     def __init__(self) -> None:
         super().__init__(fx.Graph())
         self.nodes: list[fx.Node] = []
+        # With the version that was read.
+        self.constants: list[tuple[Tensor, int]] = []
         self._abandoned: set[fx.Node] = set()
         self._module = ""
-        self._random_state = torch.get_rng_state()
+        self._generators = _Generators()
         self._autograd_nodes = _get_sequence_nr()
 
     def placeholder(self) -> fx.Proxy:
@@ -183,27 +193,26 @@ class Tracer(fx.proxy.GraphAppendingTracer):
     def inline(self, module: Traceable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record a module's forward. Raises Untraceable."""
         outer, self._module = self._module, module.name
-        state = _state_of(module.copy)
+        state = state_of(module.copy)
         try:
             try:
                 return type(module.copy).forward(module.copy, *args, **kwargs)
             finally:
                 self._module = outer
                 self._check_side_effects()
-                if _state_of(module.copy).keys() != state.keys():
+                if state_of(module.copy).keys() != state.keys():
                     raise _KeepsState
-        except _KeepsState:
-            module.kept_because = "it stores values or registers hooks as it runs"
-            raise Untraceable(module.kept_because) from None
         except Exception as error:
+            if isinstance(error, _KeepsState) or _may_hook_tensors(module.copy):
+                module.kept_because = KEEPS_STATE
+                raise Untraceable(KEEPS_STATE) from None
             # Any code can fail on a proxy. If it is wrong on tensors too, running it will say so.
             raise Untraceable(str(error).partition("\n")[0]) from None
 
     def _check_side_effects(self) -> None:
         """What touches no proxy happens now, once, and leaves no node."""
         before, self._autograd_nodes = self._autograd_nodes, _get_sequence_nr()
-        if not torch.equal(torch.get_rng_state(), self._random_state):
-            torch.set_rng_state(self._random_state)
+        if self._generators.rewind():
             raise Untraceable("it draws random numbers")
         if before != self._autograd_nodes:
             raise Untraceable("it applies a torch.autograd.Function, or computes with a trainable tensor")
@@ -214,7 +223,11 @@ class Tracer(fx.proxy.GraphAppendingTracer):
     def create_arg(self, a: Any) -> Any:
         if isinstance(a, fx.Proxy) and a.node in self._abandoned:
             raise Untraceable("it uses a value from inside a module that cannot be traced")
-        return a if isinstance(a, Tensor) else super().create_arg(a)
+        if not isinstance(a, Tensor):
+            return super().create_arg(a)
+        if not a.is_inference():
+            self.constants.append((a, a._version))
+        return a
 
     def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
         if not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
@@ -227,8 +240,36 @@ class Tracer(fx.proxy.GraphAppendingTracer):
         return node
 
 
-def _state_of(module: nn.Module) -> dict[tuple[str, int], object]:
-    """The attributes and what they hold, by identity. The values keep those identities taken."""
+class _Generators:
+    """The state of the global random generators: PyTorch's, Python's and NumPy's."""
+
+    def __init__(self) -> None:
+        self._torch = torch.get_rng_state()
+        self._python = random.getstate()
+        self._numpy = np.random.get_state(legacy=False)
+
+    def rewind(self) -> bool:
+        """Return whether any has been drawn from since, and undo that."""
+        has_drawn = (
+            not torch.equal(torch.get_rng_state(), self._torch)
+            or random.getstate() != self._python
+            or pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(self._numpy)
+        )
+        if has_drawn:
+            torch.set_rng_state(self._torch)
+            random.setstate(self._python)
+            np.random.set_state(self._numpy)
+        return has_drawn
+
+
+def _may_hook_tensors(module: nn.Module) -> bool:
+    """Tracing may fail before it gets there, as at `if x.requires_grad: x.register_hook(...)`."""
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    return code is not None and "register_hook" in code.co_names
+
+
+def state_of(module: nn.Module) -> dict[tuple[str, int], object]:
+    """Return the attributes and what they hold, by identity. The values keep those identities taken."""
     state: dict[tuple[str, int], object] = {}
     for name, value in vars(module).items():
         items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()

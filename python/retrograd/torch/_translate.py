@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils import _pytree as pytree
 
+from retrograd._native import Value
 from retrograd.torch._builder import Builder, Symbol, Unsupported, is_served
 from retrograd.torch._rules import RULES, VIEWS
 from retrograd.torch._trace import PLAIN, Trace, call, mutates
@@ -34,6 +35,8 @@ class Translator:
         self.known: dict[fx.Node, Any] = {}
         # The translation holds wherever these signatures do.
         self.guards: dict[fx.Node, Hashable] = {}
+        # The position of the first layer that reads each value.
+        self.first_reads: dict[Value | None, int] = {}
         self._trace = trace
         self._values = values
 
@@ -51,9 +54,12 @@ class Translator:
             raise Unsupported(str(error).partition("\n")[0]) from None
         first: object = args[0] if args else kwargs.get("input")
         if isinstance(result, Symbol) and result is not first:
+            for each in pytree.tree_leaves((args, kwargs)):
+                if isinstance(each, Symbol):
+                    self.first_reads.setdefault(each.value, position)
             if mutates(node):
                 result = _overwrite(first, result)
-            elif node.target in VIEWS:
+            elif node.target in VIEWS and isinstance(first, Symbol):
                 self._check_view(first, position)
         self.known[node] = result
 
@@ -77,11 +83,13 @@ class Translator:
                 raise Unsupported("its input is not a float32 tensor on the CPU")
         return self.known[node]
 
-    def _check_view(self, base: object, position: int) -> None:
+    def _check_view(self, base: Symbol, position: int) -> None:
         """Our reshape copies. That shows only if the base is read again, and something is overwritten."""
         last_reads = self._trace.last_reads
         is_read = any(each is base and last_reads[node] > position for node, each in self.known.items())
         later: Sequence[fx.Node] = self._trace.nodes[position + 1 :]
+        # PyTorch may hold other views of its own tensors.
+        is_read |= base.source is not None
         if is_read and any(mutates(node) or "is_module" in node.meta for node in later):
             raise Unsupported("it is a view of a tensor that may yet be overwritten")
 
