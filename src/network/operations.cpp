@@ -10,6 +10,7 @@
 #include "cpu/conv/plan.h"
 #include "cpu/pool/kernels.h"
 #include "cpu/product/kernels.h"
+#include "cpu/sparse/plan.h"
 #include "problem/resample_map.h"
 
 namespace retrograd::network {
@@ -132,12 +133,19 @@ struct Lowering {
     const Buffer<float> scaled =
         is_ready ? Buffer<float>() : scaled_filter(layer.filter, step.scale, options.executor);
     const ConvFilter filter{is_ready ? layer.filter : ConstView(scaled.data(), layer.filter.shape()), {}};
-    const auto plan_for = [&](conv::Direction direction) -> Operation {
-      const auto plan = std::make_shared<const conv::Plan>(problem, direction, filter, options.executor);
+    const auto operation_of = [&](const auto& plan) -> Operation {
       return {concat(name_of(step.layer), " ", layer.filter.shape(), " (", plan->describe(), ")"),
               [plan](const Operands& call) { plan->run(call.sources[0], call.epilogue, call.executor); }};
     };
-    return {plan_for(conv::Direction::forward), {plan_for(conv::Direction::backward)}};
+    const auto plan_for = [&](conv::Direction direction, bool is_sparse) {
+      const conv::Layer sizes(problem, direction, cpu::active_isa());
+      if (is_sparse && cpu::sparse::Plan::pays(sizes, problem.algorithm)) {
+        return operation_of(std::make_shared<const cpu::sparse::Plan>(sizes, filter, options.executor));
+      }
+      return operation_of(std::make_shared<const conv::Plan>(problem, direction, filter, options.executor));
+    };
+    return {plan_for(conv::Direction::forward, options.has_sparse_input),
+            {plan_for(conv::Direction::backward, options.has_sparse_gradient)}};
   }
 
   Operations operator()(const Concatenate& /*layer*/) const {

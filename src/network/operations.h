@@ -39,6 +39,9 @@ struct OperationOptions {
   Index images;
   ConvAlgorithm algorithm;
   Executor* executor;
+  // Whether a ReLU has left zeros in the step's input, and in the gradient of its sums.
+  bool has_sparse_input = false;
+  bool has_sparse_gradient = false;
 };
 
 // Packs the filter of a convolution, for both directions.

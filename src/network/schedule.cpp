@@ -28,6 +28,10 @@ cpu::conv::Range steps_that_take_groups(const std::vector<Step>& steps) {
   return range;
 }
 
+bool is_relu(const std::optional<Activation>& activation) {
+  return activation && activation->kind == Activation::Kind::clip && activation->lower == 0;
+}
+
 class Scheduler {
  public:
   Scheduler(const std::vector<Step>& steps, const OperationOptions& options)
@@ -37,7 +41,10 @@ class Scheduler {
         ++states_[input].awaited;
         states_[input].is_factor |= step.is<Multiply>();
       }
-      if (step.residual) ++states_[*step.residual].awaited;
+      if (step.residual) {
+        ++states_[*step.residual].awaited;
+        states_[*step.residual].joins_a_relu = is_relu(step.activation);
+      }
     }
     for (current_ = 0; current_ < std::ssize(steps); ++current_) forward(options);
     while (current_-- > 0) backward();
@@ -49,6 +56,7 @@ class Scheduler {
   struct State {
     Operations operations;
     bool is_factor = false;
+    bool joins_a_relu = false;  // As a residual.
     // Slots.
     int value = 0;
     std::optional<int> record;
@@ -73,6 +81,8 @@ class Scheduler {
       sources.push_back(states_[input].value);
     }
     if (!grouped_.holds(current_)) options.images = 1;
+    options.has_sparse_input = is_relu(steps_[step.inputs[0]].activation);
+    options.has_sparse_gradient = is_relu(step.activation) || (state.joins_a_relu && state.awaited == 1);
     state.operations = make_operations(step, shapes, options);
     state.value = step.output       ? add_slot(Home::target, step.shape, *step.output)
                   : state.is_factor ? add_to_tape(element_count(step.shape) * kFloatBytes, step.shape)
