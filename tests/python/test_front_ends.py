@@ -14,11 +14,12 @@ from torch.nn import functional
 
 import retrograd
 from front_ends import c_abi, directml, tensorflow_style
+from front_ends.tensorflow_style import PLUGINS
 from oracles import LAYOUTS, Conv, assert_near, assert_same, input_gradient, integers, laid_out, normal
 from test_field_cases import CONVOLUTIONS
 
 # raw_ops is a thin layer over the TensorFlow-style C++ classes, and stands for them too.
-TENSORFLOW_STYLE = ["raw_ops", *tensorflow_style.PLUGINS]
+TENSORFLOW_STYLE = ["raw_ops", *PLUGINS]
 CONV_FRONT_ENDS = {
     "c": c_abi.conv_input_grad,
     "c plan": functools.partial(c_abi.conv_input_grad, plan=True),
@@ -32,7 +33,8 @@ def check_conv(name, conv, dy, weight, layout):
     padding = [(amount, amount) for amount in conv.padding]
     options = conv.stride, padding, conv.dilation, conv.groups
     dx = CONV_FRONT_ENDS[name](dy, weight, conv.input_shape, *options, layout=layout)
-    may_be_winograd = name in TENSORFLOW_STYLE and (conv.taps, conv.stride) == ((3, 3), (1, 1))
+    is_direct = name in ("c", "c plan", "plugin")
+    may_be_winograd = not is_direct and (conv.taps, conv.stride) == ((3, 3), (1, 1))
     (assert_near if may_be_winograd else assert_same)(dx, conv.expected(dy, weight))
 
 
@@ -44,6 +46,14 @@ def test_convolution_in_every_pair_of_layouts(name, case):
         check_conv(name, CONVOLUTIONS[case], laid_out(dy, dy_layout), weight, dx_layout)
 
 
+def test_only_the_environments_direct_algorithm_is_exact_on_a_layer_that_suits_winograd():
+    conv = CONVOLUTIONS["a layer that suits winograd"]
+    dy, weight = conv.operands()
+    options = conv.input_shape, (1, 1), "same", (1, 1), 1
+    exact = [CONV_FRONT_ENDS[name](dy, weight, *options).equal(conv.expected(dy, weight)) for name in PLUGINS]
+    assert exact == [True, False]
+
+
 @each_conv_front_end
 def test_groups_views_broadcasts_subnormals_and_bfloat16(name):
     conv = Conv((1, 4, 6, 6), 6, (3, 2), groups=2)
@@ -52,7 +62,7 @@ def test_groups_views_broadcasts_subnormals_and_bfloat16(name):
         check_conv(name, conv, dy, laid_out(weight, layout), "last")
     check_conv(name, conv, torch.ones(()).expand(dy.shape), weight, "first")
     check_conv(name, conv, dy.bfloat16(), weight.bfloat16(), "last")
-    if name not in tensorflow_style.PLUGINS:  # TensorFlow flushes subnormals on its threads.
+    if name not in PLUGINS:  # TensorFlow flushes subnormals on its threads.
         check_conv(name, conv, dy * 2.0**-140, weight, "last")
         check_conv(name, conv, dy, weight * 2.0**-140, "first")
 
@@ -181,6 +191,28 @@ def test_linear_resample_agrees_with_pytorch(front_end, layout, size, corners):
 def test_c_enumerators_mean_what_the_python_names_do(coordinates, rounding):
     dy, options = normal(9, 12), {"coordinates": coordinates, "rounding": rounding}
     assert_same(c_abi.resample_grad(dy, (6, 4), **options), retrograd.resample_grad(dy, (6, 4), **options))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "align_corners"])
+def test_c_resample_agrees_with_python_for_every_pair_of_sizes(mode, coordinates):
+    # A call takes a pair on each of two axes.
+    gradients = normal(64, 64)
+    for first, second in itertools.combinations_with_replacement(range(1, 65), 2):
+        arguments = gradients[:first, :second], (second, first), mode
+        dx = c_abi.resample_grad(*arguments, coordinates=coordinates)
+        assert dx.equal(retrograd.resample_grad(*arguments, coordinates=coordinates)), (first, second)
+
+
+@pytest.mark.parametrize("front_end", [retrograd, c_abi, directml], ids=["python", "c", "directml"])
+def test_resample_reaches_the_far_end_of_more_than_2_to_31_elements(front_end):
+    # Pages that are only read cost no memory.
+    planes, side = 2**11 + 1, 2**10
+    memory = torch.from_numpy(np.zeros(planes * side * side, np.float16))
+    memory[-1], memory[-1 - side * side // 2] = 3, 5
+    dx = front_end.resample_grad(memory.view(1, planes, side, side), (1, planes, side // 32, side // 32))
+    assert dx[0, -1, :, -1].tolist() == [0] * 15 + [5] + [0] * 15 + [3]
+    assert dx.count_nonzero() == 2
 
 
 @each_front_end

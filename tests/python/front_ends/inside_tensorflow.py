@@ -13,6 +13,7 @@ import retrograd.tensorflow
 def start(setting):
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int("oneDNN" in setting))
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    os.environ["RETROGRAD_ALGORITHM"] = "auto" if "oneDNN" in setting else "direct"
     if setting != "stock":
         retrograd.tensorflow.enable()
 

@@ -18,6 +18,7 @@ import retrograd
 from front_ends import inside_tensorflow
 
 CONV, DEPTHWISE = "Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput"
+# The first runs under RETROGRAD_ALGORITHM=direct.
 PLUGINS = ["plugin", "plugin with oneDNN"]
 
 
