@@ -14,6 +14,10 @@ namespace retrograd {
 
 using network::with_batch;
 
+namespace {
+std::atomic<std::uint64_t> networks_made{0};
+}  // namespace
+
 struct Network::State {
   int node_of(const char* method, Value value) const {
     if (value.network_ != id) Checker("Network").fail(method, " was given a value of another network");
@@ -36,8 +40,7 @@ struct Network::State {
     return network::infer_shapes(nodes, input_shapes, wanted);
   }
 
-  static inline std::atomic<std::uint64_t> networks{0};
-  std::uint64_t id = ++networks;
+  std::uint64_t id = ++networks_made;
   std::vector<network::Node> nodes;
   int inputs = 0;
 };
