@@ -44,6 +44,7 @@ endif()
 
 if(RETROGRAD_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests/cpp)
   add_subdirectory(tests/limits)
   add_subdirectory(tests/compat)
