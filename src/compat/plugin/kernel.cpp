@@ -93,10 +93,9 @@ class Kernel {
     const Call call = translation_.prepare(operand_of("input_sizes", inputs[0].get()), filter,
                                            operand_of("out_backprop", inputs[2].get()));
 
-    std::size_t bytes = element_size(call.dy.dtype());
-    for (const std::int64_t size : call.output_shape) bytes *= size;
     const Owned<RawTensor> output(api().allocate_output(context, 0, filter.dtype, call.output_shape.begin(),
-                                                        call.output_shape.rank(), bytes, outcome.raw()));
+                                                        call.output_shape.rank(), call.output_bytes(),
+                                                        outcome.raw()));
     outcome.check();
 
     if (thread_limit_ == 0) thread_limit_ = thread_limit(context);

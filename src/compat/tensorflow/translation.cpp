@@ -1,7 +1,10 @@
 #include "compat/tensorflow/translation.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <new>
 #include <optional>
 #include <span>
@@ -53,6 +56,16 @@ std::optional<DType> floating_type(DataType dtype) {
   return std::nullopt;
 }
 
+// A large result is fresh from the system, and faulting it in 4 KiB at a time takes longer than computing it.
+void ask_for_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kHugePage = std::size_t{1} << 21;
+  if (std::align(kHugePage, kHugePage, block, bytes) != nullptr) {
+    madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
 }  // namespace
 
 const char* name_of(Operator kind) {
@@ -85,6 +98,12 @@ Status status_of_exception(Operator kind) {
   } catch (const std::exception& error) {
     return {StatusCode::kInternal, std::string(name_of(kind)) + ": " + error.what()};
   }
+}
+
+std::size_t Call::output_bytes() const {
+  std::size_t bytes = element_size(dy.dtype());
+  for (const std::int64_t size : output_shape) bytes *= size;
+  return bytes;
 }
 
 template <class Native>
@@ -210,6 +229,7 @@ Call Translation::prepare(const Operand& input_sizes, const Operand& filter,
 }
 
 void Translation::run(const Call& call, void* output, Executor* executor) const {
+  ask_for_huge_pages(output, call.output_bytes());
   const View dx(output, call.dy.dtype(), to_logical(call.output_shape, order_),
                 to_logical(packed_strides(call.output_shape), order_));
   call_core([&] { conv_input_grad(call.dy, call.filter, dx, call.options, {.executor = executor}); });

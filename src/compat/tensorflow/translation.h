@@ -43,6 +43,8 @@ struct Call {
   ConvOptions options;
   // In the order of the data format.
   Shape output_shape;
+
+  [[nodiscard]] std::size_t output_bytes() const;
 };
 
 class Translation {
