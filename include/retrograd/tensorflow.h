@@ -22,6 +22,10 @@ inline Output Const(const Scope& scope, const Input::Initializer& value) {
   return Output(value.tensor);
 }
 template <Native T>
+Output Const(const Scope& scope, const Input::Initializer& value) {
+  return Const(scope, value.cast(kDataTypeOf<T>));
+}
+template <Native T>
 Output Const(const Scope& scope, T value, const TensorShape& shape) {
   return Const(scope, Input::Initializer(value, shape));
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <ostream>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@
 namespace retrograd::tf {
 
 using StringPiece = std::string_view;
+using int32 = std::int32_t;
 
 namespace gtl {
 /// It owns its values, so an Attrs may outlive the braced list that it was given.
@@ -56,6 +58,9 @@ class RETROGRAD_API Status {
   [[nodiscard]] const std::string& message() const { return message_; }
   /// "OK", or the code's name and the message.
   [[nodiscard]] std::string ToString() const;
+  friend std::ostream& operator<<(std::ostream& stream, const Status& status) {
+    return stream << status.ToString();
+  }
 
  private:
   StatusCode code_ = StatusCode::kOk;
@@ -75,6 +80,15 @@ class RETROGRAD_API Scope {
   /// The names appear in error messages.
   [[nodiscard]] Scope NewSubScope(StringPiece name) const;
   [[nodiscard]] Scope WithOpName(StringPiece name) const;
+  /// Joins pieces of text and integers into the name.
+  template <class Next, class... Rest>
+  [[nodiscard]] Scope WithOpName(StringPiece start, const Next& next, const Rest&... rest) const {
+    if constexpr (std::integral<Next>) {
+      return WithOpName(start, std::to_string(next), rest...);
+    } else {
+      return WithOpName(std::string(start).append(next), rest...);
+    }
+  }
   /// Not in TensorFlow: the operators of the new scope run on `executor`. Null is the default one.
   [[nodiscard]] Scope WithExecutor(Executor* executor) const;
 
@@ -189,6 +203,9 @@ class RETROGRAD_API Input {
         : Initializer(kDataTypeOf<T>, values.begin(), std::ssize(values), shape) {}
     /// Stacks its parts along a new first axis.
     Initializer(std::initializer_list<Initializer> parts);
+
+    /// Not in TensorFlow: what Const<T> does. It converts float, double and int32 to float or double.
+    [[nodiscard]] Initializer cast(DataType dtype) const;
 
     Status status;
     Tensor tensor;

@@ -2,6 +2,7 @@
 #include "retrograd/tensorflow.h"
 
 #include <array>
+#include <sstream>
 
 #include "support.h"
 
@@ -53,8 +54,18 @@ TEST_F(TensorFlowStyle, AttributesChainAndOutliveTheirLists) {
   EXPECT_EQ(values_of(dx), (Floats{6, 4, 8}));
 }
 
+TEST_F(TensorFlowStyle, ConstConvertsToTheTypeThatItNames) {
+  EXPECT_EQ(values_of(tf::Const<float>(root_, {{1, 2}, {3, 4}})), (Floats{1, 2, 3, 4}));
+  EXPECT_EQ(values_of(tf::Const<float>(root_, {0.5, 1.5})), (Floats{0.5, 1.5}));
+  EXPECT_EQ(tf::Const<double>(root_, {0.5F}).tensor().flat<double>()(0), 0.5);
+  EXPECT_EQ(tf::Const<tf::int32>(root_, {7, 8}).tensor().flat<tf::int32>()(1), 8);
+  ASSERT_TRUE(root_.ok());
+  EXPECT_EQ(tf::Const<tf::int32>(root_, {0.5, 1.5}).tensor().NumElements(), 0);
+  EXPECT_TRUE(says((std::ostringstream() << root_.status()).str(), "float64 cannot be converted to int32"));
+}
+
 TEST_F(TensorFlowStyle, FirstErrorReachesEveryRelatedScopeAndStopsTheRest) {
-  const Scope layer = root_.NewSubScope("block").WithOpName("conv");
+  const Scope layer = root_.NewSubScope("block").WithOpName("conv", 2, "a");
   const Conv2DBackpropInput wrong(layer, {1, 1, 9, 1}, filter_, dy_, {1, 1, 1, 1}, "VALID");
   const Conv2DBackpropInput right(root_, {1, 1, 3, 1}, filter_, dy_, {1, 1, 1, 1}, "VALID");
   EXPECT_EQ(root_.status().code(), tf::StatusCode::kInvalidArgument);
@@ -62,7 +73,7 @@ TEST_F(TensorFlowStyle, FirstErrorReachesEveryRelatedScopeAndStopsTheRest) {
       root_.status().ToString(),
       "INVALID_ARGUMENT: Conv2DBackpropInput: out_backprop has the shape [1, 1, 2, 1], but input_sizes "
       "[1, 1, 9, 1] and a filter of shape [1, 2, 1, 1] give, with these strides, dilations and padding, "
-      "[1, 1, 8, 1] (in block/conv)");
+      "[1, 1, 8, 1] (in block/conv2a)");
   EXPECT_EQ(wrong.output.tensor().NumElements(), 0);
   EXPECT_EQ(right.output.tensor().NumElements(), 0);
   EXPECT_TRUE(Scope::NewRootScope().ok());

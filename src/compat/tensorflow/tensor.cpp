@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <new>
@@ -25,6 +26,16 @@ Status invalid(const std::string& message) { return {StatusCode::kInvalidArgumen
 
 std::string described(const Tensor& tensor) {
   return to_string(tensor.shape().dim_sizes()) + " of " + name_of(tensor.dtype());
+}
+
+template <class To>
+void convert(const Tensor& from, Flat<To> to) {
+  const auto copy = [&](const auto& values) {
+    std::transform(values.begin(), values.end(), to.begin(),
+                   [](auto value) { return static_cast<To>(value); });
+  };
+  if (from.dtype() == DT_INT32) return copy(from.flat<std::int32_t>());
+  from.dtype() == DT_FLOAT ? copy(from.flat<float>()) : copy(from.flat<double>());
 }
 
 }  // namespace
@@ -103,6 +114,21 @@ Input::Initializer::Initializer(std::initializer_list<Initializer> parts) {
   for (const Initializer& part : parts) {
     next = std::copy_n(static_cast<const std::byte*>(part.tensor.data()), first.TotalBytes(), next);
   }
+}
+
+Input::Initializer Input::Initializer::cast(DataType dtype) const {
+  if (!status.ok() || dtype == tensor.dtype()) return *this;
+  Initializer result(Tensor(dtype, tensor.shape()));
+  if (tensor.NumElements() == 0) return result;
+  if (size_of(tensor.dtype()) == 2 || (dtype != DT_FLOAT && dtype != DT_DOUBLE)) {
+    result.status = invalid(described(tensor) + " cannot be converted to " + name_of(dtype));
+    result.tensor = {};
+  } else if (dtype == DT_FLOAT) {
+    convert(tensor, result.tensor.flat<float>());
+  } else {
+    convert(tensor, result.tensor.flat<double>());
+  }
+  return result;
 }
 
 }  // namespace retrograd::tf
