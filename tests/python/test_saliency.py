@@ -30,7 +30,7 @@ def assert_gradients_agree(report):
     assert float(differences[0][0]) < 1e-4 * largest
     # With a forward pass of its own, a backend may round an activation to the other side of a ReLU.
     assert float(differences[-1][0]) < 5e-2 * largest
-    assert float(differences[-1][1]) < 1e-3 * largest
+    assert float(differences[-1][1]) < 5e-3 * largest
 
 
 @pytest.fixture

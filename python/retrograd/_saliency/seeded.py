@@ -12,6 +12,7 @@ _PLAIN = {
     "resnet101": (True, (3, 4, 23, 3)),
     "resnet152": (True, (3, 8, 36, 3)),
 }
+_FAINT = 0.2
 
 
 def resnet_weights(architecture: str) -> dict[str, Floats] | None:
@@ -35,11 +36,13 @@ def resnet_weights(architecture: str) -> dict[str, Floats] | None:
         layers = ((width, 1), (width, 3), (4 * width, 1)) if is_bottleneck else ((width, 3), (width, 3))
         for index in range(depth):
             name, outputs = f"layer{stage + 1}.{index}", layers[-1][0]
-            if channels != outputs:
-                add(f"{name}.downsample.0", f"{name}.downsample.1", channels, outputs, 1)
+            # One of a block's two paths is faint, or the sum would grow block by block. A strided shortcut
+            # is the faint one, since it would draw a grid of dots.
+            is_projected = channels != outputs
+            if is_projected:
+                add(f"{name}.downsample.0", f"{name}.downsample.1", channels, outputs, 1, _FAINT)
             for number, (outputs, size) in enumerate(layers, start=1):
-                # Faint branches keep the sum from growing block by block.
-                scale = 0.2 if number == len(layers) else 1.0
+                scale = _FAINT if number == len(layers) and not is_projected else 1.0
                 add(f"{name}.conv{number}", f"{name}.bn{number}", channels, outputs, size, scale)
                 channels = outputs
     weights["fc.weight"] = generator.normal(0, 1 / channels, (1000, channels)).astype(np.float32)
