@@ -99,6 +99,17 @@ def test_pytorch_lends_its_threads_and_dataloader_workers_inherit_the_switch():
     assert run(script, OMP_NUM_THREADS="5") == ["0", "True", "2", "True", "2"]
 
 
+def test_each_thread_of_an_openmp_region_can_call():
+    script = """
+        import ctypes, retrograd
+        finished = []
+        body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: finished.append(work()))
+        ctypes.CDLL("libgomp.so.1").GOMP_parallel(body, None, 3, 0)
+        print(len(finished), work())
+    """
+    assert run(script, OMP_NUM_THREADS="2") == ["3", "2"]
+
+
 def test_the_affinity_mask_limits_the_threads():
     assert run("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(work())") == ["1"]
 
