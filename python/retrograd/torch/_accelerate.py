@@ -105,7 +105,7 @@ class Accelerated(nn.Module):
             raise RuntimeError(
                 f"accelerate: the weights are a snapshot, which cannot become {after.dtype} on {after.device}"
             )
-        return super()._apply(fn, recurse)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def __getattr__(self, name: str) -> Any:
         try:
