@@ -6,10 +6,10 @@
 #define RETROGRAD_CPU_ACTIVATION_CURVES_INL_H
 #endif
 
+#include <numbers>
+
 #include "cpu/simd-inl.h"
 #include "retrograd/activation.h"
-// After simd-inl.h.
-#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace retrograd::cpu::HWY_NAMESPACE {
@@ -23,9 +23,24 @@ namespace curves {
 
 // e^-x for x >= 0, and NaN for NaN. It drops to 0 before it turns subnormal, since those are slow.
 HWY_INLINE V decay(V x) {
-  const V limit = broadcast(80);
-  const V power = hn::IfThenZeroElse(hn::Gt(x, limit), hn::Exp(D(), hn::Neg(hn::Min(x, limit))));
-  return hn::IfThenElse(hn::IsNaN(x), x, power);
+  // e^-x = 2^n e^-r. Adding this rounds n, and leaves it at the bottom of the fraction with an exponent's
+  // bias.
+  const V rounder = broadcast(0x1.8p23F + 127);
+  const V biased = hn::MulAdd(x, broadcast(-std::numbers::log2e_v<float>), rounder);
+  const V n = hn::Sub(biased, rounder);
+  const V power_of_two = hn::BitCast(D(), hn::ShiftLeft<23>(hn::BitCast(Words(), biased)));
+  // The first part of ln 2 is short enough for its multiples to be exact.
+  constexpr float kShort = 0x1.62ep-1F;
+  constexpr auto kRest = static_cast<float>(std::numbers::ln2 - double{kShort});
+  const V r = hn::MulAdd(n, broadcast(kRest), hn::MulAdd(n, broadcast(kShort), x));
+  // Taylor's series, in pairs of terms that do not wait for each other. |r| < 0.35, so the rest is below
+  // 2e-7.
+  const V square = hn::Mul(r, r);
+  const auto pair = [&](float even, float odd)
+                        HWY_ATTR { return hn::NegMulAdd(r, broadcast(odd), broadcast(even)); };
+  V series = hn::MulAdd(square, broadcast(1.0F / 720), pair(1.0F / 24, 1.0F / 120));
+  series = hn::MulAdd(square, hn::MulAdd(square, series, pair(1.0F / 2, 1.0F / 6)), pair(1, 1));
+  return hn::IfThenZeroElse(hn::Gt(x, broadcast(80)), hn::Mul(series, power_of_two));
 }
 
 HWY_INLINE CurvePoint sigmoid(V x) {

@@ -30,14 +30,17 @@ void dot(Factor a, Factor b, Index pixels, Index channels, float* to) {
   constexpr Index kBlock = 32;
   std::fill_n(to, round_up(channels, kLanes), 0.0F);
   for (Index first = 0; first < pixels; first += kBlock) {
-    for (Index c = 0; c < channels; c += kLanes) {
-      const Index lanes = std::min<Index>(channels - c, kLanes);
+    const auto add_block = [&](Index c, auto... lanes) HWY_ATTR {
       V sum = zero();
       for (Index x = first; x < std::min(first + kBlock, pixels); ++x) {
-        sum = hn::MulAdd(load(a.data + x * a.step + c, lanes), load(b.data + x * b.step + c, lanes), sum);
+        sum =
+            hn::MulAdd(load(a.data + x * a.step + c, lanes...), load(b.data + x * b.step + c, lanes...), sum);
       }
       store(hn::Add(load(to + c), sum), to + c);
-    }
+    };
+    Index c = 0;
+    for (; c + kLanes <= channels; c += kLanes) add_block(c);
+    if (c < channels) add_block(c, channels - c);
   }
 }
 
