@@ -344,15 +344,19 @@ def test_a_module_that_hooks_a_tensor_after_a_branch_is_the_one_that_runs():
     torch.testing.assert_close(model.gradient, expected * 2)
 
 
-def test_what_a_module_stores_after_a_branch_reaches_the_model():
+@pytest.mark.parametrize("is_buffer", [False, True])
+def test_what_a_module_stores_after_a_branch_reaches_the_model(is_buffer):
     def stores(model, x):
         model.features = model.first(x if x.sum() > 0 else -x)
         return model.features
 
     model = Custom(stores)
-    fast = accelerate(model)
+    if is_buffer:
+        model.register_buffer("features", None)
+    fast, mean = accelerate(model), model.mean
     for _ in range(2):
         assert fast(images()) is model.features
+    assert model.mean is mean
 
 
 def test_replacing_a_fused_module_is_refused():

@@ -178,9 +178,13 @@ class _Twin:
         state = state_of(self.copy)
         result = type(self.copy).forward(self.copy, *args, **kwargs)
         # Whoever wants what it stored will look in the original.
-        for name, _ in state_of(self.copy).keys() - state.keys():
-            vars(self.original)[name] = vars(self.copy)[name]
+        for name, identity in state_of(self.copy).keys() - state.keys():
             self.kept_because = KEEPS_STATE
+            value = vars(self.copy)[name]
+            if name in ("_modules", "_parameters", "_buffers"):
+                vars(self.original)[name].update(item for item in value.items() if id(item[1]) == identity)
+            else:
+                vars(self.original)[name] = value
         return result
 
     def _report(self, fallback: Fallback) -> None:
