@@ -63,7 +63,10 @@ def _race_backward(model: nn.Module, batch: int, layout: str, seconds: float) ->
 
 def accelerate(settings: Settings) -> Iterator[Finding]:
     """Forward plus backward to the image, against the fastest of eager PyTorch and `torch.compile`."""
-    cases = {(name, settings.batch or batch): each for (name, batch), each in _ACCELERATE_TARGETS.items()}
+    cases: dict[tuple[str, int], tuple[float, float]] = {}
+    for (name, batch), targets in _ACCELERATE_TARGETS.items():
+        case = name, settings.batch or batch
+        cases.setdefault(case, _ACCELERATE_TARGETS.get(case, targets))
     for (name, batch), targets in cases.items():
         if not settings.selects(name):
             continue
