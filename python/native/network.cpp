@@ -218,7 +218,7 @@ nb::tuple backward(const Recording& recording, Object gradients, Object out) {
 
 void define_network(nb::module_& module) {
   nb::class_<Graph>(module, "Graph").def(nb::init());
-  nb::class_<Value>(module, "Value", "The result of one of a Network's layers.");
+  const nb::class_<Value> value(module, "Value", "The result of one of a Network's layers.");
   nb::class_<PreparedNetwork>(module, "Prepared").def("describe", [](const PreparedNetwork& prepared) {
     return nb::str(prepared.describe().c_str());
   });

@@ -184,6 +184,28 @@ def test_a_block_is_one_kernel_each_way_and_keeps_one_bit_per_activation(prepare
     assert bits + winners <= tape.nbytes <= 2 * bits + winners
 
 
+def test_skipping_zeros_is_exact_and_chosen_behind_a_relu():
+    torch.manual_seed(0)
+    shapes = [(64, 8, 1, 1), (64, 64, 3, 3), (96, 64, 1, 1), (96, 64, 1, 1)]
+    stem, narrow, wide, shortcut = (torch.randint(-1, 2, shape).float() for shape in shapes)
+
+    def bottleneck(x, conv, relu, add):
+        x = relu(conv(x, stem))
+        return relu(add(conv(x, shortcut, None, 2), conv(relu(conv(x, narrow, None, 2, 1)), wide)))
+
+    network = Network()
+    output = bottleneck(network.input(), network.conv, lambda x: network.activation(x, "relu"), network.add)
+    x = torch.randint(-1, 2, (3, 8, 13, 14)).float().requires_grad_()
+    prepared = network.prepare(x.shape, output)
+    y, tape = prepared.forward(x)
+    dy = torch.randint(-1, 2, y.shape).float()
+    expected = bottleneck(x, F.conv2d, F.relu, torch.add)
+    assert torch.equal(y, expected)
+    assert torch.equal(tape.backward(dy), torch.autograd.grad(expected, x, dy)[0])
+    kernels = prepared.describe()
+    assert kernels.count("skipping zeros") == (6 if "avx2" in kernels else 0)
+
+
 def test_any_batch_runs_and_images_do_not_affect_each_other(prepared):
     x, dy = weights(19, 3, 8, 8), weights(19, 16, 4, 4)
     y, tape = prepared.forward(x)
