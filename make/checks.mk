@@ -1,7 +1,51 @@
+# The C++ tests again: under sanitizers, with a second compiler, and on other CPUs. See docs/guarantees.md.
 # A CSV file of convolutions for `make test-shapes`, with the columns that tests/limits/outside_shapes_test.cpp names.
 CONV_SHAPES ?= $(wildcard ../shared/conformance/conv_shapes.csv)
-LIMIT_TESTS := $(BUILD)/tests/limits/retrograd_limit_tests --gtest_brief=1
+# The share of their random rounds that the tests run in these slow settings.
+CHECK_ROUNDS ?= 0.1
+
+CLANG = CC=clang-$(LLVM) CXX=clang++-$(LLVM)
 CPP_TESTS := tests/cpp/retrograd_tests --gtest_brief=1
+LIMIT_TESTS := $(BUILD)/tests/limits/retrograd_limit_tests --gtest_brief=1
+# These take no rounds, and minutes where every access is checked or emulated.
+HEAVY := *HundredMillion*:*DeepLayers*:*Float16Sums*:*EveryPairOfSizes*
+SLOWLY = RETROGRAD_TEST_ROUNDS=$(CHECK_ROUNDS) GTEST_FILTER='-$(HEAVY)'
+
+# $(call build_tests,PRESET,ENVIRONMENT)
+define build_tests
+	$(2) cmake --preset $(1) --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build build/$(1) --parallel $(JOBS) --target retrograd_tests
+endef
+
+.PHONY: test-asan test-tsan test-aarch64 test-old-x86 test-long test-rounds test-shapes test-large clang-tools
+
+test: test-asan test-tsan test-old-x86 test-aarch64
+
+test-asan: clang-tools $(call packages,build) ## Run the C++ tests under the address and undefined-behavior sanitizers
+	$(call build_tests,asan,$(CLANG))
+	$(SLOWLY) UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1 build/asan/$(CPP_TESTS)
+
+# The sanitizer cannot see OpenMP's barriers, so only the tests' own std::threads run in parallel.
+test-tsan: clang-tools $(call packages,build) ## Run the threaded C++ tests under the thread sanitizer
+	$(call build_tests,tsan,$(CLANG))
+	OMP_NUM_THREADS=1 TSAN_OPTIONS=halt_on_error=1 build/tsan/$(CPP_TESTS) --gtest_filter='ConvPlan.*'
+	OMP_NUM_THREADS=1 TSAN_OPTIONS=halt_on_error=1 RETROGRAD_TEST_ROUNDS=$(CHECK_ROUNDS) build/tsan/$(CPP_TESTS) \
+	  --gtest_filter='*Thread*:Team.*:Relu.Matches*:*Pool.*-ConvPlan.*:DefaultExecutor.*'
+
+# The usual build, on a CPU with SSE2 and nothing later.
+test-old-x86: configure ## Run the C++ tests on an emulated x86 without AVX
+ifeq ($(shell uname -m),x86_64)
+	$(call debian,qemu-user)
+	cmake --build --preset dev --parallel $(JOBS) --target retrograd_tests
+	$(SLOWLY) qemu-x86_64 -cpu qemu64,-sse3 $(BUILD)/$(CPP_TESTS)
+else
+	@echo "note: test-old-x86 is skipped, as this is not an x86 machine"
+endif
+
+test-aarch64: $(call packages,build) ## Cross-compile the C++ tests for Arm, and run them on emulated NEON
+	$(call debian,g++-aarch64-linux-gnu googletest qemu-user)
+	$(call build_tests,aarch64)
+	$(SLOWLY) qemu-aarch64 -cpu cortex-a53 -L /usr/aarch64-linux-gnu build/aarch64/$(CPP_TESTS)
 
 test-long: test-rounds test-shapes test-large ## Run the tests that take too long for CI
 
@@ -13,3 +57,6 @@ test-shapes: build
 
 test-large: build
 	$(LIMIT_TESTS) --gtest_filter='LongLarge*'
+
+clang-tools:
+	$(call debian,clang-$(LLVM) libclang-rt-$(LLVM)-dev libomp-$(LLVM)-dev)

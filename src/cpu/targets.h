@@ -40,9 +40,12 @@ Function* function_for(Isa isa, Function* baseline, decltype(baseline) avx2, dec
   ::retrograd::cpu::function_for(isa, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), \
                                  HWY_CHOOSE_AVX3(function))
 
-// Arrays of vectors stay in registers only if every loop over them is unrolled. In a sanitized build, GCC
-// takes minutes over the unrolled loops.
-#ifdef __SANITIZE_ADDRESS__
+// Arrays of vectors stay in registers only if every loop over them is unrolled, and every call inlined. With
+// a sanitizer's checks in them, compilers take minutes over that.
+#if defined(RETROGRAD_COMPILE_QUICKLY) || defined(__SANITIZE_ADDRESS__)
+#include <hwy/base.h>
+#undef HWY_INLINE
+#define HWY_INLINE inline
 #define RETROGRAD_UNROLL
 #else
 #define RETROGRAD_UNROLL _Pragma("GCC unroll 64")
