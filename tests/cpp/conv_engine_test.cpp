@@ -1,5 +1,6 @@
 // Each algorithm of the engine against the reference, whether or not the cost model would choose it.
 #include <functional>
+#include <stdexcept>
 #include <vector>
 
 #include "cpu/conv/algorithm.h"
@@ -22,6 +23,15 @@ struct Engine {
 
 ConvProblem problem_of(const ConvShape& shape) {
   return validate_conv(DType::float32, shape.input, shape.filter, shape.options);
+}
+
+// One that the algorithm takes backward, on the best instruction set at least.
+ConvShape any_conv_for(const Engine& engine, Random& random) {
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    const ConvShape shape = any_conv(random, engine.family(random));
+    if (engine.make(conv::Layer(problem_of(shape), Direction::backward, cpu::active_isa()))) return shape;
+  }
+  throw std::logic_error("the algorithm takes no layer of its family");
 }
 
 // False where the algorithm does not apply.
@@ -81,7 +91,7 @@ TEST_P(ConvEngine, MatchesTheReference) {
   const Engine& engine = GetParam();
   int ran = 0;
   for_each_round(150, [&](Random& random) {
-    const ConvCase call = ConvCase::any(any_conv(random, engine.family(random)),
+    const ConvCase call = ConvCase::any(any_conv_for(engine, random),
                                         random.chance(0.6) ? DType::float32 : any_fast_type(random), random);
     const Tensor expected = call.by_reference();
     for_each_isa([&] {
@@ -98,7 +108,7 @@ TEST_P(ConvEngine, MatchesTheReference) {
 TEST_P(ConvEngine, GivesTheSameBitsForAnyThreadsAndLayout) {
   const Engine& engine = GetParam();
   for_each_round(40, [&](Random& random) {
-    const ConvShape shape = any_conv(random, engine.family(random));
+    const ConvShape shape = any_conv_for(engine, random);
     ConvCase last(shape, DType::float32, random);
     last.fill_normal(random);
     ConvCase first(shape, DType::float32, random, Layout::channels_first);
@@ -116,7 +126,7 @@ TEST_P(ConvEngine, GivesTheSameBitsForAnyThreadsAndLayout) {
 TEST_P(ConvEngine, RunsForward) {
   const Engine& engine = GetParam();
   for_each_round(60, [&](Random& random) {
-    const ConvShape shape = any_conv(random, engine.family(random));
+    const ConvShape shape = any_conv_for(engine, random);
     Tensor x(DType::float32, shape.input, any_input_arrangement(random), random);
     Tensor filter(DType::float32, shape.filter, any_input_arrangement(random), random);
     Tensor expected(DType::float32, shape.output(), any_output_arrangement(random), random);
