@@ -10,6 +10,8 @@ LIMIT_TESTS := $(BUILD)/tests/limits/retrograd_limit_tests --gtest_brief=1
 # These take no rounds, and minutes where every access is checked or emulated.
 HEAVY := *HundredMillion*:*DeepLayers*:*Float16Sums*:*EveryPairOfSizes*
 SLOWLY = RETROGRAD_TEST_ROUNDS=$(CHECK_ROUNDS) GTEST_FILTER='-$(HEAVY)'
+# The sanitizer cannot see OpenMP's barriers, so only the tests' own std::threads run in parallel.
+TSAN := OMP_NUM_THREADS=1 ARCHER_OPTIONS=enable=0 TSAN_OPTIONS=halt_on_error=1
 
 # $(call build_tests,PRESET,ENVIRONMENT)
 define build_tests
@@ -25,11 +27,10 @@ test-asan: clang-tools $(call packages,build) ## Run the C++ tests under the add
 	$(call build_tests,asan,$(CLANG))
 	$(SLOWLY) UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1 build/asan/$(CPP_TESTS)
 
-# The sanitizer cannot see OpenMP's barriers, so only the tests' own std::threads run in parallel.
 test-tsan: clang-tools $(call packages,build) ## Run the threaded C++ tests under the thread sanitizer
 	$(call build_tests,tsan,$(CLANG))
-	OMP_NUM_THREADS=1 TSAN_OPTIONS=halt_on_error=1 build/tsan/$(CPP_TESTS) --gtest_filter='ConvPlan.*'
-	OMP_NUM_THREADS=1 TSAN_OPTIONS=halt_on_error=1 RETROGRAD_TEST_ROUNDS=$(CHECK_ROUNDS) build/tsan/$(CPP_TESTS) \
+	$(TSAN) build/tsan/$(CPP_TESTS) --gtest_filter='ConvPlan.*'
+	$(TSAN) RETROGRAD_TEST_ROUNDS=$(CHECK_ROUNDS) build/tsan/$(CPP_TESTS) \
 	  --gtest_filter='*Thread*:Team.*:Relu.Matches*:*Pool.*-ConvPlan.*:DefaultExecutor.*'
 
 # The usual build, on a CPU with SSE2 and nothing later.
