@@ -3,6 +3,7 @@ project(retrograd VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Fast kernels for the backward pass of convolutional networks")
 
 option(RETROGRAD_BUILD_TESTS "Build the C++ tests" OFF)
+option(RETROGRAD_BUILD_FUZZERS "Build the libFuzzer programs, with Clang" OFF)
 option(RETROGRAD_BUILD_PYTHON "Build the Python module" OFF)
 option(RETROGRAD_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(RETROGRAD_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
@@ -53,4 +54,8 @@ if(RETROGRAD_BUILD_TESTS)
   if(RETROGRAD_QUICK_TESTS)
     include(cmake/QuickTests.cmake)
   endif()
+endif()
+
+if(RETROGRAD_BUILD_FUZZERS)
+  add_subdirectory(tests/fuzz)
 endif()
