@@ -15,6 +15,8 @@ class Team {
   Team(Executor* executor, double nanoseconds);
 
   [[nodiscard]] int size() const { return size_; }
+  // Whether so many equal tasks keep every worker busy until nearly the end.
+  [[nodiscard]] bool is_even(Index tasks) const { return tasks % size_ == 0 || tasks >= Index{12} * size_; }
 
   // Calls `task(i, scratch)` for each i in [0, tasks). A worker keeps its `scratch_bytes` of scratch, which
   // start on a cache line, from task to task. All allocation comes before the first task.

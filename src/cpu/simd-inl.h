@@ -36,6 +36,25 @@ enum class BFloat16 : std::uint16_t {};
 HWY_INLINE V zero() { return hn::Zero(D()); }
 HWY_INLINE V broadcast(float value) { return hn::Set(D(), value); }
 
+// Makes the compiler hold `value` in a register here, and forget where it came from.
+HWY_INLINE void pin([[maybe_unused]] V& value) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm("" : "+v"(value.raw));
+#endif
+}
+
+// sum += a * b. With 16 registers a tile has none to spare, and GCC, free to pick another form of the
+// instruction, moves the sums from register to register until it spills them.
+HWY_INLINE void add_product(V a, V b, V& sum) {
+#if HWY_TARGET == HWY_AVX2
+  auto raw = sum.raw;
+  asm("vfmadd231ps %2, %1, %0" : "+x"(raw) : "x"(a.raw), "x"(b.raw));
+  sum = V{raw};
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 namespace detail {
 
 // Where the CPU has no instruction for float16, Highway's stand-in mishandles infinity and NaN.

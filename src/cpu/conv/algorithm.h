@@ -17,10 +17,6 @@ inline constexpr double kCyclesPerNanosecond = 3;
 // Bringing a float from beyond the core's own caches.
 inline constexpr double kCyclesPerFarFloat = 0.75;
 
-// Long sums are cut into chunks that each start from zero: that bounds the rounding error, and keeps the
-// chunk's part of a panel near the core.
-inline constexpr Index kChunkDepth = 128;
-
 struct Call {
   const float* packed;
   Index batch;

@@ -24,28 +24,44 @@ std::vector<Index> taps_in_order(const Layer& layer) {
   return order;
 }
 
-// Enough pixels to pay for streaming the filter, and few enough that their sources stay in the cache.
-Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call) {
-  constexpr Index kLeastPixels = 64;
-  constexpr Index kMostPixels = 256;
-  constexpr Index kMostTargets = 2048;
-  const auto capped = [&](Index step) { return std::min(step, kMostTargets); };
-  const Index phases = capped(layer.rows.target_step) * capped(layer.columns.target_step);
-  const Index least_rows = layer.rows.offsets.size() > 1 ? 4 * capped(layer.rows.target_step) : 1;
+// Starting a task, in units of the products for one vector of target channels.
+constexpr double kStartCost = 0.4;
+
+// About how many floats a block keeps in the cache: its sources, and targets that are cleared ahead of their
+// sums.
+double footprint(const Layer& layer, const Blocks& blocks) {
   const auto span = [](const Axis& axis, Index targets) {
     return static_cast<double>(
         std::min(axis.most_sources(targets), axis.most_steps(targets) * axis.forward.taps));
   };
-  for (Index pixels = kMostPixels;; pixels = pixels * 3 / 4) {
+  const Index cleared = layer.has_gaps() ? blocks[0].pixels() * layer.width : 0;
+  return span(layer.rows, blocks.rows) * span(layer.columns, blocks.columns) *
+             static_cast<double>(blocks.images * layer.depth) +
+         static_cast<double>(cleared);
+}
+
+// Enough pixels to pay for reading the filter, and few enough to fit the cache and to leave no thread idle.
+Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call) {
+  constexpr Index kMostPixels = 256;  // Of each phase.
+  constexpr Index kEnoughPixels = 64;
+  constexpr Index kLeastPixels = 16;
+  constexpr Index kFilterCost = 4;  // In pixels.
+  static constexpr Index kMostTargets = 2048;
+  const auto capped = [](Index step) { return std::min(step, kMostTargets); };
+  const Index phases = capped(layer.rows.target_step) * capped(layer.columns.target_step);
+  const Index least_rows = layer.rows.offsets.size() > 1 ? 4 * capped(layer.rows.target_step) : 1;
+  std::optional<Blocks> best;
+  double least = 0;
+  for (Index pixels = kMostPixels; pixels >= kLeastPixels; pixels = pixels * 3 / 4) {
     const Blocks blocks(layer, call.batch, std::min(pixels * phases, kMostTargets), least_rows);
-    const double sources = span(layer.rows, blocks.rows) * span(layer.columns, blocks.columns) *
-                           static_cast<double>(blocks.images * layer.depth);
-    // Targets that are cleared first must wait in the cache for their sums.
-    const Index cleared = layer.has_gaps() ? blocks[0].pixels() * layer.width : 0;
-    const bool fits = sources + static_cast<double>(cleared) <= static_cast<double>(cache_floats()) / 4;
-    const bool enough = call.team.size() == 1 || blocks.size() * panels.size() >= Index{4} * call.team.size();
-    if ((fits && enough) || pixels <= kLeastPixels) return blocks;
+    if (pixels > kEnoughPixels && footprint(layer, blocks) > static_cast<double>(cache_floats()) / 4)
+      continue;
+    const double time = Slabs(layer, panels, blocks.size(), call.team.size(), kStartCost).time() *
+                        static_cast<double>(blocks[0].pixels() / phases + kFilterCost);
+    if (!best || time < least) std::tie(best, least) = std::pair(blocks, time);
+    if (call.team.size() == 1 || blocks.size() >= Index{8} * call.team.size()) break;
   }
+  return *best;
 }
 
 class Run {
@@ -56,7 +72,8 @@ class Run {
         panel_depth_(panel_depth),
         call_(call),
         blocks_(choose_blocks(layer, panels, call)),
-        slabs_(layer, panels, blocks_.size(), call.team.size(), 0.1),
+        slabs_(layer, panels, blocks_.size(), call.team.size(), kStartCost),
+        bunch_(choose_bunch()),
         in_place_(call.epilogue.is_bypassed() && layer.width % layer.kernels.lanes == 0) {
     if (!call.source.is_native() || layer.rows.meets_padding || layer.columns.meets_padding) {
       window_.emplace(layer, blocks_, slabs_.most_groups * layer.depth);
@@ -103,8 +120,14 @@ class Run {
     return {tensor.image / kFloatBytes, tensor.row / kFloatBytes, tensor.column / kFloatBytes};
   }
   [[nodiscard]] Index tasks() const { return blocks_.size() * slabs_.size(); }
+  // The epilogue is fastest on long runs of the target's memory.
+  [[nodiscard]] Index choose_bunch() const {
+    const Index channels = call_.epilogue.target.is_channels_last() ? 256 : 32;
+    if (!layer_.groups_start_on_vectors()) return 1;
+    return std::clamp<Index>(channels / panels_.most_floats(), 1, slabs_.most_panels());
+  }
   [[nodiscard]] Grid buffer_grid() const {
-    const Index column = panels_.most_floats();
+    const Index column = bunch_ * panels_.most_floats();
     return {blocks_.rows * blocks_.columns * column, blocks_.columns * column, column};
   }
 
@@ -119,7 +142,7 @@ class Run {
     for (const Phase& down : layer_.rows.phases) {
       for (const Phase& across : layer_.columns.phases) {
         const Index most =
-            even_piece(std::ssize(down.taps) * std::ssize(across.taps) * layer_.depth, kChunkDepth, 4);
+            layer_.kernels.chunk_depth(std::ssize(down.taps) * std::ssize(across.taps) * layer_.depth);
         for (const Tap& a : down.taps) {
           for (const Tap& b : across.taps) add_tap(phase, offset_of(a, b), most);
         }
@@ -203,18 +226,19 @@ class Run {
         layer_.columns.steps_of(block.columns).begin * layer_.columns.source_step, channels.first);
   }
 
-  // While a panel is multiplied, what its epilogue reads arrives, and its share of the next
+  // While a bunch is multiplied, what its epilogue reads arrives, and its share of the next
   // task's sources.
-  void look_ahead(Index task, const Block& block, Index panel, Range own, Lookahead& lookahead) const {
+  void look_ahead(Index task, const Block& block, Range bunch, Range own, Lookahead& lookahead) const {
     for (Index n = block.images.begin; n < block.images.end; ++n) {
-      lookahead.push(call_.epilogue, block.box(n, layer_.targets_of(panels_, {panel, panel + 1})));
+      lookahead.push(call_.epilogue, block.box(n, layer_.targets_of(panels_, bunch)));
     }
     if (task + 1 == tasks()) return;
     const Index next_slab = (task + 1) % slabs_.size();
     const Block next = blocks_[(task + 1) / slabs_.size()];
     Block sources = next.sources(layer_);
     const Index rows = sources.rows.size();
-    const Range part = share(panel - own.begin, own.size(), sources.images.size() * rows);
+    const Range part =
+        share((bunch.begin - own.begin) / bunch_, ceil_div(own.size(), bunch_), sources.images.size() * rows);
     for (Index first = part.begin; first < part.end; first += sources.rows.size()) {
       const Index top = layer_.rows.sources_of(next.rows).begin + first % rows;
       sources.rows = {top, top + std::min(part.end - first, rows - first % rows)};
@@ -233,15 +257,19 @@ class Run {
     if (layer_.has_gaps()) clear(block, layer_.targets_of(panels_, own), scratch);
 
     Lookahead lookahead;
-    for (Index i = own.begin; i < own.end; ++i) {
-      const Panel& panel = panels_[i];
-      const Span targets = layer_.targets_of(panels_, {i, i + 1});
+    for (Index first = own.begin; first < own.end; first += bunch_) {
+      const Range bunch{first, std::min(first + bunch_, own.end)};
+      const Span targets = layer_.targets_of(panels_, bunch);
       float* const sums = in_place_ ? call_.epilogue.target.patch(block.box(block.images.begin, targets)).data
                                     : sums_.in(scratch);
       if (sources != nullptr) {
-        look_ahead(task, block, i, own, lookahead);
-        lookahead.pace(list.depth / layer_.kernels.tile_pixels(panel.vectors));
-        multiply(panel, sources + (panel.group * layer_.depth - channels.first), sums, list, lookahead);
+        look_ahead(task, block, bunch, own, lookahead);
+        lookahead.pace(bunch.size() * list.depth / layer_.kernels.tile_pixels(panels_[first].vectors));
+        for (Index i = bunch.begin; i < bunch.end; ++i) {
+          const Panel& panel = panels_[i];
+          multiply(panel, sources + (panel.group * layer_.depth - channels.first),
+                   sums + (panel.start - panels_[first].start) * layer_.kernels.lanes, list, lookahead);
+        }
       }
       for (Index n = 0; !in_place_ && n < block.images.size(); ++n) {
         layer_.kernels.finish(call_.epilogue, block.box(block.images.begin + n, targets),
@@ -294,6 +322,7 @@ class Run {
   const Call& call_;
   Blocks blocks_;
   Slabs slabs_;
+  Index bunch_;                   // Panels that are finished together.
   bool in_place_;                 // Whether the tile stores into the target.
   std::optional<Window> window_;  // Without one, it reads the source where that lies.
   std::vector<Segment> segments_;
@@ -324,7 +353,7 @@ class Direct final : public Algorithm {
   }
   [[nodiscard]] bool finishes_whole_vectors() const override { return layer_.groups_start_on_vectors(); }
   [[nodiscard]] std::string describe() const override {
-    return concat("direct, ", panels_.size(), " panels of up to ", panels_.most_floats(), " channels");
+    return concat("direct, in panels of up to ", panels_.most_floats(), " channels");
   }
 
   void pack(const Filter& filter, float* packed, const Team& team) const override {

@@ -87,7 +87,7 @@ class Run {
       for (Index x = 0; x < box.columns.count; ++x) *offset++ = y * sources.row + x * sources.column;
     }
     const Index lanes = layer_.kernels.lanes;
-    const Index chunk = even_piece(layer_.depth, kChunkDepth, 4);
+    const Index chunk = layer_.kernels.chunk_depth(layer_.depth);
     for (Index i = 0; i < panels_.size(); ++i) {
       const Panel panel = panels_[i];
       for (Index k = 0; k < layer_.depth; k += chunk) {

@@ -1,5 +1,6 @@
 // Depthwise layers, and groups narrower than a vector. A vector then spans several groups, and each lane has
-// a filter of its own. The work is cut into strips: sums along a row whose taps lie on neighbouring sources.
+// a filter of its own. Where no stencil fits, the work is cut into strips: sums along a row whose taps lie on
+// neighbouring sources.
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -7,7 +8,8 @@
 
 #include "core/text.h"
 #include "cpu/conv/algorithm.h"
-#include "cpu/conv/tasks.h"
+#include "cpu/conv/kernels/stencil.h"
+#include "cpu/conv/stencils.h"
 
 namespace retrograd::cpu::conv {
 namespace {
@@ -37,8 +39,15 @@ struct Scheme {
       : strip(strip_kernels(layer.kernels.isa)),
         lanes(layer.kernels.lanes),
         channels(layer.groups * layer.width),
-        planes(layer.depth / layer.width) {
-    for (const Phase& phase : layer.columns.phases) add_sweep(layer.columns, phase);
+        planes(layer.depth / layer.width),
+        stencil(find_stencil(layer)) {
+    for (Index tap = 0; tap < layer.rows.forward.taps; ++tap) row_taps.push_back(tap);
+    if (stencil) {
+      if (stencil_is_flipped(layer)) std::reverse(row_taps.begin(), row_taps.end());
+      column_taps = row_taps;
+    } else {
+      for (const Phase& phase : layer.columns.phases) add_sweep(layer.columns, phase);
+    }
     row_floats = std::ssize(column_taps) * lanes;
     plane_floats = layer.rows.forward.taps * row_floats;
     vector_floats = layer.depth * plane_floats;
@@ -50,7 +59,9 @@ struct Scheme {
   Index lanes;
   Index channels;
   Index planes;  // A depthwise layer with a channel multiplier is a sum of several plain ones.
-  std::vector<Sweep> sweeps;
+  std::optional<std::size_t> stencil;
+  std::vector<Sweep> sweeps;  // Only without a stencil.
+  std::vector<Index> row_taps;
   std::vector<Index> column_taps;
   Index row_floats;
   Index plane_floats;
@@ -86,7 +97,7 @@ class Run {
         scheme_(scheme),
         call_(call),
         reads_in_place_(call.source.is_native() && scheme.planes == 1 && scheme.channels >= scheme.lanes),
-        writes_in_place_(call.epilogue.is_bypassed() && !layer.has_gaps() && scheme.channels >= scheme.lanes),
+        writes_in_place_(may_write(call.epilogue)),
         slab_(choose_slab()),
         slabs_(std::max<Index>(ceil_div(scheme.channels - scheme.lanes + 1, slab_), 1)),
         pitch_(spread_pitch(std::max(slab_, round_up(channels_of(slabs_ - 1).count, scheme.lanes)))),
@@ -94,6 +105,7 @@ class Run {
         plane_(std::min(layer.rows.most_sources(blocks_.rows), layer.rows.source) *
                std::min(layer.columns.most_sources(blocks_.columns), layer.columns.source) * pitch_) {
     rows_ = scratch_.add<StripRow>(layer.rows.forward.taps * scheme.planes);
+    spare_ = scratch_.add<float>(2 * pitch_);
     sources_ = scratch_.add<float>(reads_in_place_ ? 0 : scheme.planes * plane_);
     sums_ = scratch_.add<float>(writes_in_place_ ? 0 : blocks_.rows * blocks_.columns * pitch_ + kSlack);
   }
@@ -104,43 +116,60 @@ class Run {
   }
 
  private:
-  // One image of a block, and a slab of its channels.
-  struct Work {
-    Block block;
-    Block sources;
-    Span channels;
-    Patch from;  // At the first of `sources`.
-    Patch to;
-    const float* filter;
-  };
-
   [[nodiscard]] Index tasks() const { return blocks_.size() * slabs_; }
   // The last slab takes the partial vector too.
   [[nodiscard]] Span channels_of(Index slab) const {
     return {slab * slab_, slab + 1 == slabs_ ? scheme_.channels - slab * slab_ : slab_};
   }
 
+  // Whether the target is likely to lie beyond all caches. Otherwise, requesting it costs more than it saves.
+  [[nodiscard]] bool is_far() const {
+    constexpr Index kFarBytes = Index{6} << 20;
+    return call_.batch * layer_.rows.target * layer_.columns.target * scheme_.channels *
+               call_.epilogue.target.channel >
+           kFarBytes;
+  }
+
+  // A strip can round its sums to 16 bits as it stores them, unless a later run has yet to add to them.
+  [[nodiscard]] bool may_write(const Epilogue& epilogue) const {
+    const bool final = std::all_of(scheme_.sweeps.begin(), scheme_.sweeps.end(),
+                                   [](const Sweep& sweep) { return sweep.runs.size() == 1; });
+    return epilogue.is_plain() && epilogue.target.is_channels_last() &&
+           (final || epilogue.target.is_native()) && !layer_.has_gaps() && scheme_.channels >= scheme_.lanes;
+  }
+
   // Memory is fastest in long runs: many pixels of a few planes, or else many channels. With enough
   // arithmetic on each source, it matters more that the sources stay in the first-level cache.
   [[nodiscard]] Index choose_slab() const {
     const bool channels_last = call_.source.is_channels_last() && call_.epilogue.target.is_channels_last();
-    const bool busy = layer_.taps() >= 16 * layer_.rows.target_step * layer_.columns.target_step;
-    return even_piece(scheme_.channels, !channels_last ? 16 : busy ? 64 : 512, scheme_.lanes);
+    const bool busy =
+        !scheme_.stencil && layer_.taps() >= 16 * layer_.rows.target_step * layer_.columns.target_step;
+    constexpr Index kPlanarFloats = 16384;
+    const Index planes =
+        std::clamp<Index>(kPlanarFloats / (layer_.rows.target * layer_.columns.target) / 16 * 16, 16, 128);
+    return even_piece(scheme_.channels, !channels_last ? planes : busy ? 64 : 512, scheme_.lanes);
   }
 
   [[nodiscard]] Blocks choose_blocks() const {
     const Axis& rows = layer_.rows;
     const Index growth = scheme_.planes * rows.source_step * layer_.columns.source_step;
     const Index halo = reads_in_place_ ? 1 : 3 * (rows.offsets.size() - 1) / rows.source_step + 1;
-    const Index least_rows = std::min(halo, kLargestStep) * rows.target_step;
-    Index pixels =
-        std::max(cache_floats() / 8 / (pitch_ * growth), least_rows * 2 * scheme_.strip.most_pixels);
-    pixels = std::min(pixels, rows.target * layer_.columns.target);
-    return {layer_, call_.batch, pixels, least_rows};
+    const Index multiple = scheme_.stencil ? kStencils[*scheme_.stencil].rows : 1;
+    const Index least_rows = std::max(std::min(halo, kLargestStep) * rows.target_step, multiple);
+    Index pixels = rows.target * layer_.columns.target;
+    if (!scheme_.stencil || !reads_in_place_ || !writes_in_place_) {
+      pixels = std::min(pixels, std::max(cache_floats() / 4 / (pitch_ * growth),
+                                         least_rows * 2 * scheme_.strip.most_pixels));
+    }
+    for (Index least = least_rows;; least = std::max<Index>(least * 3 / 4, 1), pixels = pixels * 7 / 8) {
+      const Blocks blocks(layer_, call_.batch, pixels, least, multiple);
+      if (call_.team.is_even(blocks.size() * slabs_) || pixels <= layer_.columns.target) return blocks;
+    }
   }
 
   // Takes a strip down the rows of each phase, so that its sources are reused from the first-level cache.
-  void run_down(const Work& work, Index x, bool first_visit, Strips& strips, StripRow* filter_rows) const {
+  void run_down(const LaneWork& work, Index x, bool first_visit, Strips& strips,
+                StripRow* filter_rows) const {
     const Axis& rows = layer_.rows;
     for (const Phase& phase : rows.phases) {
       const Range us = rows.members(phase, work.block.rows);
@@ -153,14 +182,14 @@ class Run {
         }
       }
       strips.filter_rows = {filter_rows, end};
-      strips.sums.data = work.to.at(rows.target_of(phase, us.begin) - work.block.rows.begin, x).data;
+      strips.sums.data = work.to.at(0, rows.target_of(phase, us.begin) - work.block.rows.begin, x, 0);
       strips.count = us.size();
-      strips.fetches_sources = reads_in_place_ && first_visit && &phase == rows.phases.data();
+      strips.fetches_sources = work.fetches_sources && first_visit && &phase == rows.phases.data();
       scheme_.strip.multiply(strips);
     }
   }
 
-  void run_sweep(const Work& work, const Sweep& sweep, Strips& strips, StripRow* filter_rows) const {
+  void run_sweep(const LaneWork& work, const Sweep& sweep, Strips& strips, StripRow* filter_rows) const {
     const Axis& columns = layer_.columns;
     const Range vs = columns.members(*sweep.phase, work.block.columns);
     const Index reach = scheme_.strip.most_pixels * sweep.interleave;
@@ -205,25 +234,38 @@ class Run {
     const Box box = block.box(block.images.begin, channels);
     const Patch buffer{sums_.in(scratch), block.columns.size() * pitch_, pitch_};
     if (layer_.has_gaps()) std::fill_n(buffer.data, block.rows.size() * buffer.row, 0.0F);
-    const Work work{block,
-                    sources,
-                    channels,
-                    stage(sources, channels, sources_.in(scratch)),
-                    writes_in_place_ ? call_.epilogue.target.patch(box) : buffer,
-                    call_.packed + channels.first / scheme_.lanes * scheme_.vector_floats};
+    const Patch from = stage(sources, channels, sources_.in(scratch));
+    const Tensor to = writes_in_place_ ? call_.epilogue.target.part(box) : Tensor(buffer);
+    const LaneWork work{.block = block,
+                        .sources = sources,
+                        .channels = std::max(channels.count, scheme_.lanes),
+                        .from = from,
+                        .to = to,
+                        .filter = call_.packed + channels.first / scheme_.lanes * scheme_.vector_floats,
+                        .fetches_sources = reads_in_place_,
+                        .fetches_targets = writes_in_place_ && (!scheme_.stencil || is_far())};
+    if (scheme_.stencil) {
+      run_stencil(layer_, *scheme_.stencil, work, spare_.in(scratch));
+    } else {
+      run_strips(work, rows_.in(scratch));
+    }
+    if (!writes_in_place_) layer_.kernels.finish(call_.epilogue, box, buffer);
+  }
+
+  void run_strips(const LaneWork& work, StripRow* filter_rows) const {
     Strips strips{};
     strips.source = work.from;
     // The hardware follows a stream of stores, unless it skips pixels.
-    strips.fetches_sums = writes_in_place_ && layer_.columns.target_step > 1 && layer_.width == 1;
-    strips.rows = sources.rows.size();
+    strips.fetches_sums = work.fetches_targets && layer_.columns.target_step > 1 && layer_.width == 1;
+    strips.rows = work.sources.rows.size();
     strips.row_step = layer_.rows.source_step;
     strips.filter_step = scheme_.vector_floats;
     strips.group = layer_.width;
     strips.turn_step = scheme_.plane_floats;
-    strips.channels = std::max(channels.count, scheme_.lanes);
-    strips.sums.row = layer_.rows.target_step * work.to.row;
-    for (const Sweep& sweep : scheme_.sweeps) run_sweep(work, sweep, strips, rows_.in(scratch));
-    if (!writes_in_place_) layer_.kernels.finish(call_.epilogue, box, buffer);
+    strips.channels = work.channels;
+    strips.sums = work.to;
+    strips.sums.row *= layer_.rows.target_step;
+    for (const Sweep& sweep : scheme_.sweeps) run_sweep(work, sweep, strips, filter_rows);
   }
 
   const Layer& layer_;
@@ -239,6 +281,7 @@ class Run {
 
   ScratchMap scratch_;
   Slot<StripRow> rows_;
+  Slot<float> spare_;
   Slot<float> sources_;
   Slot<float> sums_;
 };
@@ -256,6 +299,10 @@ class Lanewise final : public Algorithm {
   [[nodiscard]] Index packed_floats() const override { return scheme_.vectors() * scheme_.vector_floats; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return true; }
   [[nodiscard]] std::string describe() const override {
+    if (scheme_.stencil) {
+      const Stencil& stencil = kStencils[*scheme_.stencil];
+      return concat("direct, a stencil of ", stencil.rows, "x", stencil.columns, " pixels");
+    }
     return concat("direct, strips of ", scheme_.strip.most_pixels, " pixels by ",
                   scheme_.lanes / layer_.width, " groups");
   }
@@ -285,7 +332,7 @@ class Lanewise final : public Algorithm {
  private:
   // From taps[tap][group] to one lane of each group.
   void scatter(const float* taps, Index groups, float* to) const {
-    for (Index a = 0; a < layer_.rows.forward.taps; ++a) {
+    for (const Index a : scheme_.row_taps) {
       for (const Index b : scheme_.column_taps) {
         const float* const from = taps + (a * layer_.columns.forward.taps + b) * scheme_.lanes;
         for (Index i = 0; i < groups; ++i) to[i * layer_.width] = from[i];

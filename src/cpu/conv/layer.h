@@ -20,10 +20,9 @@ struct Panel {
 class Panels {
  public:
   Panels(Index groups, Index width, const TileKernels& tile)
-      : groups_(groups),
-        lanes_(tile.lanes),
-        vectors_(ceil_div(width, lanes_)),
-        per_group_(ceil_div(vectors_, tile.most_vectors)) {
+      : Panels(groups, width, tile.lanes, tile.panels_for(ceil_div(width, tile.lanes))) {}
+  Panels(Index groups, Index width, Index lanes, Index per_group)
+      : groups_(groups), lanes_(lanes), vectors_(ceil_div(width, lanes)), per_group_(per_group) {
     for (Index group = 0; group < groups; ++group) {
       for (Index i = 0; i < per_group_; ++i) {
         const Range part = share(i, per_group_, vectors_);

@@ -83,8 +83,12 @@ void run(const Layer& layer, const Algorithm& algorithm, const float* packed, co
   bits.column = bit_bytes_per_pixel(layer.groups * layer.width, layer.kernels.lanes);
   bits.row = layer.columns.target * bits.column;
   bits.image = layer.rows.target * bits.row;
-  const double share = static_cast<double>(batch) / static_cast<double>(layer.batch);
-  const Team team(executor, algorithm.cycles() * share / kCyclesPerNanosecond);
+  const double arithmetic =
+      algorithm.cycles() * static_cast<double>(batch) / static_cast<double>(layer.batch);
+  const Index floats = element_count(source.shape()) +
+                       batch * layer.rows.target * layer.columns.target * layer.groups * layer.width;
+  const Team team(executor, std::max(arithmetic, static_cast<double>(floats) * kCyclesPerFarFloat) /
+                                kCyclesPerNanosecond);
   const Tensor tensor(source);
   const Call call{packed, batch, tensor, epilogue, team};
   if (epilogue.has_bits() && !algorithm.finishes_whole_vectors())

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 namespace retrograd::cpu::conv {
 
@@ -17,21 +18,22 @@ Index cache_floats() {
   return std::clamp(bytes, 512 * kKiB, 2048 * kKiB) / kFloatBytes;
 }
 
-Blocks::Blocks(const Geometry& geometry, Index batch, Index pixels, Index least_rows)
+Blocks::Blocks(const Geometry& geometry, Index batch, Index pixels, Index least_rows, Index row_multiple)
     : rows(geometry.rows.target),
       columns(geometry.columns.target),
       all_{{0, batch}, {0, rows}, {0, columns}} {
   // Where it can, a block holds as much of each phase.
-  const auto cut = [](const Axis& axis, Index most) {
-    const Index step = axis.target_step <= most ? axis.target_step : 1;
+  const auto cut = [](const Axis& axis, Index most, Index multiple) {
+    const Index step = std::max(axis.target_step <= most ? axis.target_step : 1, multiple);
     return std::min(even_piece(axis.target, most, step), axis.target);
   };
   if (pixels >= rows * columns) {
     images = even_piece(batch, pixels / (rows * columns));
   } else {
-    rows = cut(geometry.rows, std::max(pixels / columns, std::min(least_rows, pixels)));
+    rows = cut(geometry.rows, std::max(pixels / columns, std::min(least_rows, pixels)), row_multiple);
     // Half as much again is better than rows cut in two.
-    if (rows * columns > pixels * 3 / 2) columns = cut(geometry.columns, pixels / rows);
+    if (rows * columns > pixels * 3 / 2)
+      columns = cut(geometry.columns, std::max<Index>(pixels / rows, 1), 1);
   }
   down_ = ceil_div(all_.rows.end, rows);
   across_ = ceil_div(all_.columns.end, columns);
@@ -45,11 +47,13 @@ Slabs::Slabs(const Layer& layer, const Panels& panels, Index blocks, int threads
 
   const Index whole_tasks = blocks * ceil_div(groups_, most_groups);
   const auto time = [&](Index parts) {
+    const Panel& last = panels[ceil_div(per_group_, parts) - 1];
     return static_cast<double>(ceil_div(whole_tasks * parts, threads)) *
-           (static_cast<double>(ceil_div(per_group_, parts)) + overhead);
+           (static_cast<double>(last.start + last.vectors) + overhead) * static_cast<double>(most_groups);
   };
+  time_ = time(1);
   for (Index parts = 2; most_groups == 1 && parts <= std::min<Index>(per_group_, threads); ++parts) {
-    if (time(parts) < time(parts_)) parts_ = parts;
+    if (time(parts) < time_) std::tie(parts_, time_) = std::pair(parts, time(parts));
   }
 }
 

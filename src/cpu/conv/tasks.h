@@ -33,7 +33,7 @@ struct Block {
 // Equal blocks of at most about `pixels`: whole images if they fit, else whole rows if `least_rows` do.
 class Blocks {
  public:
-  Blocks(const Geometry& geometry, Index batch, Index pixels, Index least_rows);
+  Blocks(const Geometry& geometry, Index batch, Index pixels, Index least_rows, Index row_multiple = 1);
 
   [[nodiscard]] Index size() const { return ceil_div(all_.images.end, images) * down_ * across_; }
   Block operator[](Index i) const {
@@ -55,12 +55,14 @@ class Blocks {
 // Runs of panels that share their sources: some whole groups, or a part of one.
 class Slabs {
  public:
-  // There will be a task for each slab in each of `blocks`. Starting one costs as much as `overhead` panels.
+  // There will be a task for each slab in each of `blocks`. Starting one costs as much as `overhead` vectors.
   Slabs(const Layer& layer, const Panels& panels, Index blocks, int threads, double overhead);
 
   [[nodiscard]] Index size() const { return ceil_div(groups_, most_groups) * parts_; }
   [[nodiscard]] Range groups(Index slab) const { return piece(slab / parts_, most_groups, groups_); }
   [[nodiscard]] Range panels(Index slab) const;
+  // How long the busiest thread works, in vectors of a block.
+  [[nodiscard]] double time() const { return time_; }
   [[nodiscard]] Index most_panels() const { return most_groups * ceil_div(per_group_, parts_); }
 
   Index most_groups;
@@ -69,6 +71,7 @@ class Slabs {
   Index groups_;
   Index per_group_;
   Index parts_ = 1;
+  double time_;
 };
 
 // An array in a worker's scratch.

@@ -51,6 +51,12 @@ struct Tensor {
     image = stride(0, view.shape()[2] * row);
   }
 
+  explicit Tensor(const Patch& patch)
+      : data(reinterpret_cast<const std::byte*>(patch.data)),
+        row(patch.row * kFloatBytes),
+        column(patch.column * kFloatBytes),
+        channel(kFloatBytes) {}
+
   explicit operator bool() const { return data != nullptr; }
   [[nodiscard]] bool is_channels_last() const { return channel == element_size(dtype); }
   // Whether a kernel can use it as it stands.

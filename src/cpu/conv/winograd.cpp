@@ -131,12 +131,10 @@ class Run {
   [[nodiscard]] Index tasks() const { return ceil_div(tiles_, block_) * slabs_.size(); }
   [[nodiscard]] Range block_of(Index task) const { return piece(task / slabs_.size(), block_, tiles_); }
 
-  // Taking a tile to its points, in units of one panel's products.
-  [[nodiscard]] double start_cost() const {
-    return kTransformCycles * 2 / static_cast<double>(panels_.most_floats());
-  }
   [[nodiscard]] Slabs slabs_for(Index block) const {
-    return {layer_, panels_, ceil_div(tiles_, block), call_.team.size(), start_cost()};
+    // Each slab takes the tiles to their points again.
+    const double start_cost = kTransformCycles * 2 / static_cast<double>(lanes_);
+    return {layer_, panels_, ceil_div(tiles_, block), call_.team.size(), start_cost};
   }
 
   // A block pays for streaming the filter once. It should still fit the cache, and leave no thread idle.
@@ -152,10 +150,7 @@ class Run {
       const double fill =
           static_cast<double>(tiling_.points() * block * channels) / static_cast<double>(cache_floats());
       const double misses = std::clamp(fill - 0.3, 0.0, 1.0) * 48 / static_cast<double>(channels + 96);
-      const double time =
-          static_cast<double>(ceil_div(ceil_div(tiles_, block) * slabs.size(), call_.team.size())) *
-          (static_cast<double>(block) * (1 + misses) + filter_cost) *
-          (static_cast<double>(slabs.most_panels()) + start_cost());
+      const double time = slabs.time() * (static_cast<double>(block) * (1 + misses) + filter_cost);
       if (best == 0 || time < least) std::tie(best, least) = std::pair(block, time);
     }
     return best;
@@ -238,7 +233,7 @@ class Run {
     const Panel first = panels_[own.begin];
     const Index tiles = block_of(task).size();
     const Index depth = layer_.depth;
-    const Index chunk = even_piece(depth, kChunkDepth, 4);
+    const Index chunk = layer_.kernels.chunk_depth(depth);
     Lookahead lookahead;
     look_ahead(task, lookahead);
     lookahead.pace(tiling_.points() * own.size() * depth * tiles / layer_.kernels.tile_pixels(first.vectors));

@@ -31,9 +31,8 @@ constexpr Index kMostPixels = 256;
 constexpr double kCyclesPerProduct = 0.33;
 
 conv::Panels panels_of(const Layer& layer) {
-  conv::TileKernels tile = conv::tile_kernels(layer.kernels.isa);
-  tile.most_vectors = kMostVectors;
-  return {1, layer.width, tile};
+  const Index lanes = layer.kernels.lanes;
+  return {1, layer.width, lanes, ceil_div(layer.width, kMostVectors * lanes)};
 }
 
 std::vector<Phase> all_phases(const Axis& axis) {

@@ -77,8 +77,17 @@ ConvFamily any_family(Random& random) {
 ConvShape any_conv(Random& random, ConvFamily family) {
   for (;;) {
     const auto [groups, inputs, outputs] = any_channels(random, family);
-    const AxisShape rows = any_axis(random, family);
-    const AxisShape columns = any_axis(random, family);
+    AxisShape rows = any_axis(random, family);
+    AxisShape columns = any_axis(random, family);
+    // The stencils need both axes alike.
+    if (family == ConvFamily::depthwise && random.chance(0.5)) {
+      rows.taps = columns.taps = random.pick<Index>({3, 5});
+      rows.stride = columns.stride = random.between(1, 2);
+      for (AxisShape* axis : {&rows, &columns}) {
+        axis->dilation = 1;
+        axis->size = std::max(axis->size, axis->taps);
+      }
+    }
     const ConvShape shape{{random.pick<Index>({1, 1, 2, 3, 7}), groups * inputs, rows.size, columns.size},
                           {groups * outputs, inputs, rows.taps, columns.taps},
                           {.stride = {rows.stride, columns.stride},

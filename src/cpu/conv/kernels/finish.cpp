@@ -102,6 +102,19 @@ void along_pixels(const Operands& operands, const Patch sums, Index pixels, Inde
   }
 }
 
+// Highway may touch 8 bytes of a mask, so the bits pass through a word.
+HWY_INLINE hn::Mask<D> load_bits(const std::byte* from) {
+  std::uint64_t word = 0;
+  hwy::CopyBytes<kBitBytes>(from, &word);
+  return hn::LoadMaskBits(D(), reinterpret_cast<const std::uint8_t*>(&word));
+}
+
+HWY_INLINE void store_bits(hn::Mask<D> mask, std::byte* to) {
+  std::uint64_t word = 0;
+  hn::StoreMaskBits(D(), mask, reinterpret_cast<std::uint8_t*>(&word));
+  hwy::CopyBytes<kBitBytes>(&word, to);
+}
+
 // A network's steps, in float32. `bits` is the offset of the first pixel's first byte.
 template <bool Dense>
 void along_layer(const Epilogue& epilogue, const Operands& operands, const Patch sums, Index pixels,
@@ -121,20 +134,14 @@ void along_layer(const Epilogue& epilogue, const Operands& operands, const Patch
       V value = load(sums.data + x * sums.column + c);
       if (bias != nullptr) value = hn::Add(value, count == kLanes ? load(bias + c) : load(bias + c, count));
       value = add_and_gate<float, Dense>(value, to, x, c, count);
-      // Highway may touch 8 bytes of a mask, so the bits pass through a buffer of that size.
-      std::uint8_t buffer[8] = {};
       if (gate_bits != nullptr) {
-        hwy::CopyBytes<kBitBytes>(gate_bits + byte, buffer);
-        value = hn::IfThenElse(hn::LoadMaskBits(D(), buffer), value, leaks ? hn::Mul(value, leak) : zero());
+        value = hn::IfThenElse(load_bits(gate_bits + byte), value, leaks ? hn::Mul(value, leak) : zero());
       }
       if (clamps) {
         // A NaN fails both comparisons, and so passes in both directions, as in PyTorch.
         const auto below = hn::Le(value, lower);
         const auto above = hn::Ge(value, upper);
-        if (active_bits != nullptr) {
-          hn::StoreMaskBits(D(), hn::Not(hn::Or(below, above)), buffer);
-          hwy::CopyBytes<kBitBytes>(buffer, active_bits + byte);
-        }
+        if (active_bits != nullptr) store_bits(hn::Not(hn::Or(below, above)), active_bits + byte);
         value =
             hn::IfThenElse(below, leaks ? hn::Mul(value, leak) : lower, hn::IfThenElse(above, upper, value));
       }
@@ -146,19 +153,64 @@ void along_layer(const Epilogue& epilogue, const Operands& operands, const Patch
   }
 }
 
-// The same, for an activation that keeps its slopes.
+// What a ReLU network spends its time on: whole vectors, channels last, no leak. Choosing the steps at run
+// time would cost more than they do.
+template <bool Biases, bool Adds, bool Gates, bool Clamps>
+void along_vectors(const Epilogue& epilogue, const Operands& to, const Patch sums, Index pixels,
+                   conv::Span channels, Index bits, Index bit_step) {
+  const float* const bias = Biases ? epilogue.bias + channels.first : nullptr;
+  const V lower = broadcast(epilogue.clamp.value_or(conv::Clamp{}).lower);
+  const V upper = broadcast(epilogue.clamp.value_or(conv::Clamp{}).upper);
+  const std::byte* const gate_bits = epilogue.gate_bits;
+  std::byte* const active_bits = epilogue.active_bits;
+  const Lines targets = to.target;
+  const Lines addends = to.add;
+  for (Index x = 0; x < pixels; ++x, bits += bit_step) {
+    const float* const sum = sums.at(0, x).data;
+    const auto* const add = reinterpret_cast<const float*>(addends.at(Adds ? x : 0, 0));
+    auto* const target = reinterpret_cast<float*>(const_cast<std::byte*>(targets.at(x, 0)));
+    for (Index c = 0, byte = bits; c < channels.count; c += kLanes, byte += kBitBytes) {
+      V value = load(sum + c);
+      if constexpr (Biases) value = hn::Add(value, load(bias + c));
+      if constexpr (Adds) value = hn::Add(value, load(add + c));
+      if constexpr (Gates) value = hn::IfThenElseZero(load_bits(gate_bits + byte), value);
+      if constexpr (Clamps) {
+        const auto below = hn::Le(value, lower);
+        const auto above = hn::Ge(value, upper);
+        store_bits(hn::Not(hn::Or(below, above)), active_bits + byte);
+        value = hn::IfThenElse(below, lower, hn::IfThenElse(above, upper, value));
+      }
+      store(value, target + c);
+    }
+  }
+}
+
+// For a dense target.
+template <bool Adds>
+auto* fastest_along(const Epilogue& epilogue, Index channels) {
+  if (channels % kLanes != 0 || epilogue.leak != 0 || epilogue.gate) return along_layer<true>;
+  const bool gates = epilogue.gate_bits != nullptr;
+  if (epilogue.bias == nullptr && gates && !epilogue.clamp) return along_vectors<false, Adds, true, false>;
+  if (epilogue.bias == nullptr || gates) return along_layer<true>;
+  if (!epilogue.clamp) return along_vectors<true, Adds, false, false>;
+  return epilogue.active_bits != nullptr ? along_vectors<true, Adds, false, true> : along_layer<true>;
+}
+
+// The same, for an activation that keeps its slopes. `Whole` promises whole vectors, channels last.
+template <bool Whole>
 void along_curve(const Epilogue& epilogue, const Operands& operands, const Patch sums, Index pixels,
                  conv::Span channels, Index bits, Index bit_step) {
-  const Operands to = operands;
+  const Operands to = with_known_lanes<float, Whole>(operands);
   const float* const bias = epilogue.bias != nullptr ? epilogue.bias + channels.first : nullptr;
   const std::optional<Activation::Kind> curve = epilogue.curve;
+  float* const all_slopes = epilogue.slopes;
   for (Index x = 0; x < pixels; ++x, bits += bit_step) {
-    float* const slopes = epilogue.slopes + bits / kBitBytes * kLanes;
+    float* const slopes = all_slopes + bits / kBitBytes * kLanes;
     for (Index c = 0; c < channels.count; c += kLanes) {
-      const Index count = std::min<Index>(channels.count - c, kLanes);
+      const Index count = Whole ? kLanes : std::min<Index>(channels.count - c, kLanes);
       V value = load(sums.data + x * sums.column + c);
-      if (bias != nullptr) value = hn::Add(value, load(bias + c, count));
-      value = add_and_gate<float, false>(value, to, x, c, count);
+      if (bias != nullptr) value = hn::Add(value, Whole ? load(bias + c) : load(bias + c, count));
+      value = add_and_gate<float, Whole>(value, to, x, c, count);
       if (curve) {
         const CurvePoint point = curve_at(*curve, value);
         store(point.slope, slopes + c);
@@ -166,7 +218,7 @@ void along_curve(const Epilogue& epilogue, const Operands& operands, const Patch
       } else {
         value = hn::Mul(value, load(slopes + c));
       }
-      write<float, false>(value, to, x, c, count);
+      write<float, Whole>(value, to, x, c, count);
     }
   }
 }
@@ -205,9 +257,11 @@ void finish_typed(const Epilogue& epilogue, const conv::Box& box, const Patch& s
       const Tensor& bits = epilogue.bit_strides;
       const Index first = box.image * bits.image + (box.rows.first + y * box.rows.step) * bits.row +
                           box.columns.first * bits.column + box.channels.first / kLanes * kBitBytes;
-      const auto along = epilogue.slopes != nullptr ? along_curve
-                         : dense                    ? along_layer<true>
-                                                    : along_layer<false>;
+      const auto along = epilogue.slopes != nullptr
+                             ? (dense && channels % kLanes == 0 ? along_curve<true> : along_curve<false>)
+                         : !dense ? along_layer<false>
+                         : add    ? fastest_along<true>(epilogue, channels)
+                                  : fastest_along<false>(epilogue, channels);
       along(epilogue, to, sums.at(y, 0), pixels, box.channels, first, box.columns.step * bits.column);
     } else if (by_pixels) {
       (dense ? along_pixels<T, true> : along_pixels<T, false>)(to, sums.at(y, 0), pixels, channels);

@@ -41,15 +41,26 @@ struct Product {
   Lookahead* lookahead;
 };
 
-// 6 pixels x 4 vectors: 24 sums, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 in 16. Narrower
-// tiles stop at 8 pixels, whose pointers fill the integer registers.
-constexpr int pixels_in_tile(Index vectors, Index most_vectors) { return vectors == most_vectors ? 6 : 8; }
+// 6 pixels x 4 vectors: 24 sums, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 or 4 x 3 in 16.
+// Narrower tiles stop at 8 pixels, whose pointers fill the integer registers.
+constexpr Index pixels_in_tile(Index vectors, Index registers) {
+  return std::min<Index>(registers * 3 / 4 / vectors, 8);
+}
 
 struct TileKernels {
-  [[nodiscard]] Index tile_pixels(Index vectors) const { return pixels_in_tile(vectors, most_vectors); }
+  [[nodiscard]] Index tile_pixels(Index vectors) const { return pixels_in_tile(vectors, registers); }
+  // How many panels `vectors` make. With 16 registers, an odd one out joins a pair.
+  [[nodiscard]] Index panels_for(Index vectors) const {
+    return registers == 32 || vectors == 1 ? ceil_div(vectors, registers / 8) : vectors / 2;
+  }
+  // Long sums are cut into chunks that each start from zero: that bounds the rounding error, and keeps the
+  // chunk's part of a panel in the first-level cache.
+  [[nodiscard]] Index chunk_depth(Index depth) const {
+    return even_piece(depth, registers == 32 ? 128 : 256, 4);
+  }
 
   Index lanes;
-  Index most_vectors;
+  Index registers;
   void (*multiply)(const Product& product);
   // to[i * to_step + j] += from[i * from_step + j], for i < count and j < length. The runs may overlap in
   // `to`, which needs kSlack.
@@ -115,7 +126,7 @@ struct Strips {
   Index turn_step;  // From one turn's filter to the next.
   Index channels;   // At least a vector. A last, partial vector overlaps the one before.
 
-  Patch sums;
+  Tensor sums;  // Channels last. To accumulate, float32.
   Index count;
   Index pixels;
   bool accumulate;

@@ -34,7 +34,7 @@ HWY_INLINE void for_each_place(std::uintptr_t place, std::uintptr_t step, const 
 }
 
 HWY_INLINE std::uintptr_t bytes(Index floats) { return static_cast<std::uintptr_t>(floats) * sizeof(float); }
-HWY_INLINE std::uintptr_t address(const float* data) { return reinterpret_cast<std::uintptr_t>(data); }
+HWY_INLINE std::uintptr_t address(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
 HWY_INLINE std::uintptr_t source_at(const Strips& strips, Index y, Index c) {
   return address(strips.source.data) + bytes(strips.first_source + y * strips.source.row + c);
@@ -59,12 +59,10 @@ HWY_INLINE void add_row(std::uintptr_t source, std::uintptr_t step, std::uint32_
   for_each_place<Pixels + Taps - 1>(source, step, [&](int j, const float* from) HWY_ATTR {
     if (HWY_UNLIKELY((present & (1U << j)) == 0)) return true;
     V value = load(from);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    asm("" : "+v"(value.raw));  // Or it would be loaded again for each tap.
-#endif
+    pin(value);  // Or it would be loaded again for each tap.
     RETROGRAD_UNROLL
     for (int t = Taps - 1; t >= 0; --t) {
-      if (j - t >= 0 && j - t < Pixels) sums[j - t] = hn::MulAdd(value, weights[t], sums[j - t]);
+      if (j - t >= 0 && j - t < Pixels) add_product(value, weights[t], sums[j - t]);
     }
     return true;
   });
@@ -97,20 +95,28 @@ HWY_INLINE void sum_strip(const Strips& strips, Index u, Index c, const float* f
   }
 }
 
+template <class T, int Pixels>
+HWY_INLINE void store_sums(const V (&sums)[Pixels], Index pixels, std::uintptr_t to, std::uintptr_t step) {
+  for_each_place<Pixels>(to, step, [&](int p, void* sum) HWY_ATTR {
+    store(sums[p], static_cast<T*>(sum));
+    return p + 1 != pixels;
+  });
+}
+
 template <int Taps, int Pixels>
 HWY_NOINLINE void multiply_strips(const Strips& strips) {
   for (Index u = 0; u < strips.count; ++u) {
     const float* filter = strips.filter;
     for (Index first = 0; first < strips.channels; first += kLanes, filter += strips.filter_step) {
       const Index c = std::min(first, strips.channels - kLanes);
-      const std::uintptr_t to = address(strips.sums.at(u, 0, c).data);
-      const std::uintptr_t step = bytes(strips.sums.column);
+      const std::uintptr_t to = address(strips.sums.at(0, u, 0, c));
+      const auto step = static_cast<std::uintptr_t>(strips.sums.column);
       // The row that the next strip will be the first to read.
       if (strips.fetches_sources) {
         request<Pixels>(source_at(strips, (u + 1) * strips.row_step + strips.filter_rows.back().row, c),
                         bytes(strips.source.column));
       }
-      if (strips.fetches_sums) request<Pixels>(to + bytes(strips.sums.row), step);
+      if (strips.fetches_sums) request<Pixels>(to + static_cast<std::uintptr_t>(strips.sums.row), step);
       V sums[Pixels];
       sum_strip<Taps>(strips, u, c, filter, sums);
       Index pixels = strips.pixels;
@@ -122,10 +128,13 @@ HWY_NOINLINE void multiply_strips(const Strips& strips) {
           return p < pixels;
         });
       }
-      for_each_place<Pixels>(to, step, [&](int p, float* sum) HWY_ATTR {
-        store(sums[p], sum);
-        return p + 1 != pixels;
-      });
+      if (strips.sums.dtype == DType::float32) {
+        store_sums<float>(sums, pixels, to, step);
+      } else if (strips.sums.dtype == DType::float16) {
+        store_sums<Float16>(sums, pixels, to, step);
+      } else {
+        store_sums<BFloat16>(sums, pixels, to, step);
+      }
     }
   }
 }

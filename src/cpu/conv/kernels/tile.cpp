@@ -16,12 +16,15 @@ namespace {
 
 using conv::Product;
 
-constexpr int kMostVectors = kRegisters / 8;
-constexpr int most_pixels(int vectors) { return conv::pixels_in_tile(vectors, kMostVectors); }
+constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
+constexpr int most_pixels(int vectors) { return static_cast<int>(conv::pixels_in_tile(vectors, kRegisters)); }
+
+// Steps of depth in one turn of the loop: about four cache lines of the filter, for one that is requested.
+constexpr Index unroll_for(int vectors) { return vectors * kLanes > 32 ? 1 : vectors * kLanes > 16 ? 2 : 4; }
 
 // What the tiles of one product fetch while they multiply.
 struct Ahead {
-  // The filter behind this panel: a request for each step of depth, `stride` bytes after the last.
+  // The filter behind this panel: a request for each turn of the loop, `stride` bytes after the last.
   std::uintptr_t filter;
   std::uintptr_t stride;
   Index until_step;  // Steps of depth until the lookahead's next turn.
@@ -37,16 +40,23 @@ HWY_INLINE void multiply_add(const float* const (&sources)[Pixels], Index k, con
   for (int p = 0; p < Pixels; ++p) {
     const V value = broadcast(sources[p][k]);
     RETROGRAD_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[p][v] = hn::MulAdd(value, weights[v], sums[p][v]);
+    for (int v = 0; v < Vectors; ++v) add_product(value, weights[v], sums[p][v]);
   }
 }
 
 template <int Pixels, int Vectors>
 HWY_INLINE void tile(const Product& product, Index first, Ahead& ahead) {
+  constexpr Index kRow = Index{Vectors} * kLanes;
+  constexpr Index kUnroll = unroll_for(Vectors);
   V sums[Pixels][Vectors];
   RETROGRAD_UNROLL
   for (int i = 0; i < Pixels * Vectors; ++i) sums[i / Vectors][i % Vectors] = zero();
 
+  if constexpr (kRegisters == 16) {
+    // Each pixel's sums are a lone cache line, which the hardware does not see coming.
+    RETROGRAD_UNROLL
+    for (int p = 0; p < Pixels; ++p) __builtin_prefetch(product.sums + product.sum_offsets[first + p]);
+  }
   const float* filter = product.panel;
   for (const conv::Segment& segment : product.segments) {
     const float* sources[Pixels];
@@ -66,18 +76,22 @@ HWY_INLINE void tile(const Product& product, Index first, Ahead& ahead) {
         for (int p = 0; p < Pixels; ++p) asm("" : "=r"(sources[p]) : "0"(sources[p] + kLanes));
       }
     }
-    for (Index k = 0; k != depth;) {
-      if (ahead.until_step <= 0) ahead.until_step = product.lookahead->step();
-      const Index end = std::min(k + ahead.until_step, depth);
-      ahead.until_step -= end - k;
-      // Not unrolled: the compiler would move the sums from register to register.
+    Index k = 0;
+    while (depth >= kUnroll) {
+      while (ahead.until_step <= 0) ahead.until_step += product.lookahead->step();
+      const Index stretch = std::min(ahead.until_step + kUnroll - 1, depth) & -kUnroll;
+      ahead.until_step -= stretch;
+      depth -= stretch;
+      const float* const end = filter + stretch * kRow;
       do {
-        if constexpr (Vectors > 1)
-          conv::request_line(std::exchange(ahead.filter, ahead.filter + ahead.stride));
-        multiply_add(sources, k, filter, sums);
-        filter += Index{Vectors} * kLanes;
-      } while (++k != end);
+        conv::request_line(std::exchange(ahead.filter, ahead.filter + ahead.stride));
+        RETROGRAD_UNROLL
+        for (Index i = 0; i < kUnroll; ++i, ++k, filter += kRow) {
+          multiply_add(sources, k, filter, sums);
+        }
+      } while (filter != end);
     }
+    for (depth %= kUnroll; depth > 0; --depth, ++k, filter += kRow) multiply_add(sources, k, filter, sums);
   }
 
   float* const base = product.sums;
@@ -117,7 +131,8 @@ void multiply(const Product& product) {
   Ahead ahead{reinterpret_cast<std::uintptr_t>(product.panel), 0, 0};
   if (product.streams && product.pixels > 0) {
     for (const conv::Segment& segment : product.segments) ahead.filter += segment.depth * kRowBytes;
-    ahead.stride = std::min(kRowBytes / ceil_div(product.pixels, most_pixels(Vectors)), kCacheLine);
+    ahead.stride = std::min(kRowBytes * unroll_for(Vectors) / ceil_div(product.pixels, most_pixels(Vectors)),
+                            kCacheLine);
   }
   tiles_from<most_pixels(Vectors), Vectors>(0, product, ahead);
 }
@@ -143,7 +158,7 @@ void scale_rows(float* data, Index rows, Index vectors, const float* factors) {
   }
 }
 
-conv::TileKernels tile_table() { return {kLanes, kMostVectors, multiply<>, add_runs, scale_rows}; }
+conv::TileKernels tile_table() { return {kLanes, kRegisters, multiply<>, add_runs, scale_rows}; }
 
 }  // namespace
 }  // namespace retrograd::cpu::HWY_NAMESPACE

@@ -1,0 +1,113 @@
+#include "cpu/conv/stencils.h"
+
+#include <algorithm>
+
+#include "cpu/conv/kernels/stencil.h"
+
+namespace retrograd::cpu::conv {
+namespace {
+
+// Places of one side along one axis: those of patch i start at first + i * step.
+struct Places {
+  // Counted from the first that exists.
+  [[nodiscard]] Index at(Index patch, Index j) const { return first + patch * step + j; }
+  [[nodiscard]] bool holds(Index place) const { return place >= 0 && place < existing; }
+  // How many patches from `patch` on have all their places.
+  [[nodiscard]] Index whole_from(Index patch) const {
+    return at(patch, 0) < 0 ? 0 : std::max<Index>(floor_div(existing - count - at(patch, 0), step) + 1, 0);
+  }
+
+  Index first;
+  Index step;
+  Index count;  // In a patch.
+  Index existing;
+};
+
+// How patches of `size` targets cover a block along one axis.
+struct Cover {
+  Cover(const Stencil& stencil, int size, const Axis& axis, Direction direction, Range block, Range read) {
+    const Index pad = axis.forward.pad_before;
+    Index target = block.begin;
+    Index source = direction == Direction::forward ? target * stencil.source_step - pad
+                                                   : target + pad - (stencil.taps - 1);
+    if (stencil.target_step == 2) {
+      target -= (target + pad + stencil.parity) % 2;
+      source = (target + pad - stencil.parity) / 2 - stencil.lead();
+    }
+    patches = ceil_div(block.end - target, size);
+    sources = {source - read.begin, stencil.advance(size), stencil.sources(size), read.size()};
+    targets = {target - block.begin, size, size, block.size()};
+  }
+
+  [[nodiscard]] Index whole_from(Index patch) const {
+    return std::min(sources.whole_from(patch), targets.whole_from(patch));
+  }
+
+  Index patches;
+  Places sources{};
+  Places targets{};
+};
+
+template <class Byte>
+void point_at(const Tensor& tensor, const Places& rows, Index u, const Places& columns, Index v, float* spare,
+              Byte** to) {
+  for (Index i = 0; i < rows.count; ++i) {
+    const Index y = rows.at(u, i);
+    for (Index j = 0; j < columns.count; ++j) {
+      const Index x = columns.at(v, j);
+      *to++ = rows.holds(y) && columns.holds(x) ? const_cast<Byte*>(tensor.at(0, y, x, 0))
+                                                : reinterpret_cast<Byte*>(spare);
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<std::size_t> find_stencil(const Layer& layer) {
+  for (std::size_t i = 0; layer.depth == 1 && layer.width == 1 && i < kStencils.size(); ++i) {
+    const auto fits = [&stencil = kStencils[i]](const Axis& axis) {
+      return axis.forward.taps == stencil.taps && axis.forward.dilation == 1 &&
+             axis.source_step == stencil.source_step && axis.target_step == stencil.target_step;
+    };
+    const Index parity = layer.rows.forward.pad_before % layer.rows.target_step;
+    if (fits(layer.rows) && fits(layer.columns) && kStencils[i].parity == parity) return i;
+  }
+  return std::nullopt;
+}
+
+bool stencil_is_flipped(const Layer& layer) {
+  return layer.direction == Direction::backward && layer.rows.target_step == 1;
+}
+
+void run_stencil(const Layer& layer, std::size_t index, const LaneWork& work, float* spare) {
+  constexpr Index kLeastLead = 1024;
+  const Stencil& stencil = kStencils[index];
+  const Cover down(stencil, stencil.rows, layer.rows, layer.direction, work.block.rows, work.sources.rows);
+  const Cover across(stencil, stencil.columns, layer.columns, layer.direction, work.block.columns,
+                     work.sources.columns);
+  const Tensor from(work.from);
+  const StencilKernel kernel = stencil_kernel(layer.kernels.isa, index, work.to.dtype);
+  const auto lead = [&](bool wanted, const Tensor& tensor, Index step) {
+    return wanted && tensor.column == work.channels * tensor.channel ? std::max(step, kLeastLead) : 0;
+  };
+  std::fill_n(spare, work.channels, 0.0F);
+
+  Patches patches{};
+  patches.source_step = across.sources.step * from.column;
+  patches.target_step = across.targets.step * work.to.column;
+  patches.filter = work.filter;
+  patches.channels = work.channels;
+  patches.source_lead = lead(work.fetches_sources, from, patches.source_step);
+  patches.target_lead = lead(work.fetches_targets, work.to, patches.target_step);
+  for (Index u = 0; u < down.patches; ++u) {
+    const bool whole = down.whole_from(u) > 0;
+    for (Index v = 0; v < across.patches; v += patches.count) {
+      patches.count = whole ? std::max<Index>(across.whole_from(v), 1) : 1;
+      point_at(from, down.sources, u, across.sources, v, spare, patches.sources.data());
+      point_at(work.to, down.targets, u, across.targets, v, spare + work.channels, patches.targets.data());
+      kernel(patches);
+    }
+  }
+}
+
+}  // namespace retrograd::cpu::conv
