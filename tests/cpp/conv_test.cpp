@@ -87,7 +87,8 @@ TEST(Conv, ChoosesByTheKindOfLayer) {
     EXPECT_TRUE(uses(square, "winograd"));
     EXPECT_FALSE(uses(with(square, ConvAlgorithm::direct), "winograd"));
     EXPECT_TRUE(uses({{8, 3, 64, 64}, {64, 3, 7, 7}, {.stride = {2, 2}}}, "over taps and channels"));
-    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 3, 3}, {.groups = 96}}, "strips"));
+    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 3, 3}, {.groups = 96}}, "stencil"));
+    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 7, 7}, {.groups = 96}}, "strips"));
   });
 }
 

@@ -263,8 +263,8 @@ void Plan::run(const ConstView& source, conv::Epilogue epilogue, Executor* execu
 }
 
 std::string Plan::describe() const {
-  return concat("direct, skipping zeros, ", panels_.size(), " panels of up to ", panels_.most_floats(),
-                " channels, ", to_string(layer_.kernels.isa));
+  return concat("direct, skipping zeros, in panels of up to ", panels_.most_floats(), " channels, ",
+                to_string(layer_.kernels.isa));
 }
 
 }  // namespace retrograd::cpu::sparse
