@@ -3,6 +3,8 @@
 CONV_SHAPES ?= $(wildcard ../shared/conformance/conv_shapes.csv)
 # The share of their random rounds that the tests run in these slow settings.
 CHECK_ROUNDS ?= 0.1
+# The multiple of their rounds that they run in `make test-long`.
+LONG_ROUNDS ?= 20
 
 CLANG = CC=clang-$(LLVM) CXX=clang++-$(LLVM)
 CPP_TESTS := tests/cpp/retrograd_tests --gtest_brief=1
@@ -51,7 +53,7 @@ test-aarch64: $(call packages,build) ## Cross-compile the C++ tests for Arm, and
 test-long: test-rounds test-shapes test-large ## Run the tests that take too long for CI
 
 test-rounds: build
-	RETROGRAD_TEST_ROUNDS=20 $(BUILD)/$(CPP_TESTS)
+	RETROGRAD_TEST_ROUNDS=$(LONG_ROUNDS) $(BUILD)/$(CPP_TESTS)
 
 test-shapes: build
 	RETROGRAD_CONV_SHAPES=$(CONV_SHAPES) $(LIMIT_TESTS) --gtest_filter='LongOutside*'
