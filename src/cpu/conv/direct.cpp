@@ -27,23 +27,28 @@ std::vector<Index> taps_in_order(const Layer& layer) {
 // Starting a task, in units of the products for one vector of target channels.
 constexpr double kStartCost = 0.4;
 
-// About how many floats a block keeps in the cache: its sources, and targets that are cleared ahead of their
-// sums.
-double footprint(const Layer& layer, const Blocks& blocks) {
+// The epilogue is fastest on long runs of the target's memory.
+Index bunch_channels(const Epilogue& epilogue) { return epilogue.target.is_channels_last() ? 1024 : 32; }
+
+// About how many floats a block keeps in the cache: its sources, what its epilogue reads, and targets that
+// are cleared ahead of their sums.
+double footprint(const Layer& layer, const Blocks& blocks, const Epilogue& epilogue) {
   const auto span = [](const Axis& axis, Index targets) {
     return static_cast<double>(
         std::min(axis.most_sources(targets), axis.most_steps(targets) * axis.forward.taps));
   };
-  const Index cleared = layer.has_gaps() ? blocks[0].pixels() * layer.width : 0;
+  const Index tensors = (epilogue.is_bypassed() ? 0 : 1) + (epilogue.add ? 1 : 0) + (epilogue.gate ? 1 : 0);
+  const Index per_target =
+      tensors * std::min(layer.width, bunch_channels(epilogue)) + (layer.has_gaps() ? layer.width : 0);
   return span(layer.rows, blocks.rows) * span(layer.columns, blocks.columns) *
              static_cast<double>(blocks.images * layer.depth) +
-         static_cast<double>(cleared);
+         static_cast<double>(blocks[0].pixels() * per_target);
 }
 
 // Enough pixels to pay for reading the filter, and few enough to fit the cache and to leave no thread idle.
 Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call) {
   constexpr Index kMostPixels = 256;  // Of each phase.
-  constexpr Index kEnoughPixels = 64;
+  constexpr Index kEnoughPixels = 48;
   constexpr Index kLeastPixels = 16;
   constexpr Index kFilterCost = 4;  // In pixels.
   static constexpr Index kMostTargets = 2048;
@@ -54,7 +59,8 @@ Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call)
   double least = 0;
   for (Index pixels = kMostPixels; pixels >= kLeastPixels; pixels = pixels * 3 / 4) {
     const Blocks blocks(layer, call.batch, std::min(pixels * phases, kMostTargets), least_rows);
-    if (pixels > kEnoughPixels && footprint(layer, blocks) > static_cast<double>(cache_floats()) / 4)
+    if (pixels > kEnoughPixels &&
+        footprint(layer, blocks, call.epilogue) > static_cast<double>(cache_floats()) / 4)
       continue;
     const double time = Slabs(layer, panels, blocks.size(), call.team.size(), kStartCost).time() *
                         static_cast<double>(blocks[0].pixels() / phases + kFilterCost);
@@ -120,11 +126,9 @@ class Run {
     return {tensor.image / kFloatBytes, tensor.row / kFloatBytes, tensor.column / kFloatBytes};
   }
   [[nodiscard]] Index tasks() const { return blocks_.size() * slabs_.size(); }
-  // The epilogue is fastest on long runs of the target's memory.
   [[nodiscard]] Index choose_bunch() const {
-    const Index channels = call_.epilogue.target.is_channels_last() ? 256 : 32;
     if (!layer_.groups_start_on_vectors()) return 1;
-    return std::clamp<Index>(channels / panels_.most_floats(), 1, slabs_.most_panels());
+    return std::clamp<Index>(bunch_channels(call_.epilogue) / panels_.most_floats(), 1, slabs_.most_panels());
   }
   [[nodiscard]] Grid buffer_grid() const {
     const Index column = bunch_ * panels_.most_floats();

@@ -14,8 +14,8 @@ namespace retrograd::cpu::conv {
 // Into the second-level cache. An address need not be valid. Without the empty statement, GCC finds that a
 // caller has no effect, and drops the call.
 [[gnu::always_inline]] inline void request_line(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-  asm volatile("");  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  asm volatile("");
 }
 
 class Lookahead {
