@@ -26,6 +26,8 @@ export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 help:
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
 
+# A newer compiler's new warning should not stop a first try.
+demo: CMAKE_FLAGS += -DRETROGRAD_BUILD_TESTS=OFF -DRETROGRAD_WARNINGS_AS_ERRORS=OFF
 demo: python $(call packages,demo photos) ## Draw a saliency map of a photo, or of PHOTO=yours.jpg
 	$(PYTHON) -m retrograd saliency "$(PHOTO)" -o out/saliency.png
 

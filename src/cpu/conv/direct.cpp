@@ -62,8 +62,9 @@ Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call)
     if (pixels > kEnoughPixels &&
         footprint(layer, blocks, call.epilogue) > static_cast<double>(cache_floats()) / 4)
       continue;
+    const Index rows = blocks[0].pixels() / phases;  // Of each product.
     const double time = Slabs(layer, panels, blocks.size(), call.team.size(), kStartCost).time() *
-                        static_cast<double>(blocks[0].pixels() / phases + kFilterCost);
+                        static_cast<double>(rows + kFilterCost);
     if (!best || time < least) std::tie(best, least) = std::pair(blocks, time);
     if (call.team.size() == 1 || blocks.size() >= Index{8} * call.team.size()) break;
   }
