@@ -76,9 +76,9 @@ KERNEL batch_norm(BUFFER(const Element, dy), BUFFER(const Element, x), BUFFER(co
     ROLLED for (int i = 0; i < kNormRowsPerThread && row < (Index)a.rows; ++i, row += seat.depth) {
       Index at[kNormDx + 1] = {origin[0], origin[1], origin[2], origin[3]};
       locate(&a.walk, a.row_axes[0], a.row_axes[1], row, kNormDx + 1, at, &lanes);
-      const Stored incoming = fetch(dy, at[kNormDy], lane_step(&a.walk, kNormDy), lanes);
-      const Stored input = fetch(x, at[kNormX], lane_step(&a.walk, kNormX), x ? lanes : 0);
-      const Stored mask = fetch(gate, at[kNormGate], lane_step(&a.walk, kNormGate), gate ? lanes : 0);
+      const Fetched incoming = fetch(dy, at[kNormDy], lane_step(&a.walk, kNormDy), lanes);
+      const Fetched input = fetch(x, at[kNormX], lane_step(&a.walk, kNormX), x ? lanes : 0);
+      const Fetched mask = fetch(gate, at[kNormGate], lane_step(&a.walk, kNormGate), gate ? lanes : 0);
       const Quad gradient = gate ? where_positive(widen(mask), widen(incoming)) : widen(incoming);
       // A dead lane would turn an infinite mean into NaN.
       const Quad live = splat((float)lanes) - VECTOR(Quad, 0.0f, 1.0f, 2.0f, 3.0f);

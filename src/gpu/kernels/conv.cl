@@ -79,13 +79,13 @@ FUNCTION void advance(const ConvArguments* a, Cursor* cursor, int column_taps) {
 }
 
 // `place` is where the phase's first tap reads. `left` filters remain in this tap.
-FUNCTION Stored fetch_dy(const ConvArguments* a, const GLOBAL Element* dy, Place place, Cursor cursor, Index left) {
+FUNCTION Fetched fetch_dy(const ConvArguments* a, const GLOBAL Element* dy, Place place, Cursor cursor, Index left) {
   place.channel += cursor.k;
   place.row -= cursor.row_tap * (Index)a->rows.output_step;
   place.column -= cursor.column_tap * (Index)a->columns.output_step;
   const bool inside = place.image < (Index)a->batch && is_within(place.row, a->rows.output) &&
                       is_within(place.column, a->columns.output);
-  if (!inside || left <= 0) return VECTOR(Stored, 0, 0, 0, 0);
+  if (!inside || left <= 0) return VECTOR(Fetched, 0, 0, 0, 0);
   return fetch(dy, offset_of(&a->dy, place), (Index)a->dy.channel, live_lanes(left));
 }
 
@@ -174,7 +174,7 @@ KERNEL conv(CONV_PARAMETERS) {
                         (columns.first_tap + cursor.column_tap * (Index)a.columns.tap_step) *
                             (Index)a.columns.filter_stride +
                         (first_filter + cursor.k) * (Index)a.pitch;
-    Stored gradients[DY_LOADS];
+    Fetched gradients[DY_LOADS];
     Quad weights[FILTER_LOADS];
     UNROLL for (int i = 0; i < DY_LOADS; ++i) {
       gradients[i] = fetch_dy(&a, dy, sources[i], cursor, left - load_depth(&a, i));

@@ -19,6 +19,7 @@
 // vload4 and vstore4 ask only for the alignment of one element.
 #define IS_VECTOR_ALIGNED(pointer) true
 #define READ_VECTOR(type, pointer) vload4(0, pointer)
+#define READ_WORDS(pointer) as_uint2(vload4(0, pointer))
 #define WRITE_VECTOR(type, pointer, value) vstore4(value, 0, pointer)
 #define VECTOR(type, x, y, z, w) ((type)(x, y, z, w))
 
@@ -52,6 +53,7 @@ FUNCTION ushort4 narrow_halves(float4 value) {
 
 #define IS_VECTOR_ALIGNED(pointer) ((unsigned long long)(pointer) % (4 * sizeof(*(pointer))) == 0)
 #define READ_VECTOR(type, pointer) (*(const type*)(pointer))
+#define READ_WORDS(pointer) READ_VECTOR(uint2, pointer)
 #define WRITE_VECTOR(type, pointer, value) (*(type*)(pointer) = (value))
 #define VECTOR(type, x, y, z, w) (type{x, y, z, w})
 

@@ -45,23 +45,36 @@ FUNCTION unsigned short narrow_brain(float value) {
   return (unsigned short)(isnan(value) ? 0x7fc0u : (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
 }
 
-// Stored is a quad as it lies in memory. Fetching and widening are separate steps, so that a kernel can have
-// several loads in flight before it waits for the first.
+// Stored is a quad as it lies in memory, and Fetched is one as it arrives in registers. Fetching and widening
+// are separate steps, so that a kernel can have several loads in flight before it waits for the first.
 #if DTYPE == FLOAT32
 typedef float Element;
 typedef float4 Stored;
-FUNCTION Quad widen(Stored a) { return a; }
+typedef float4 Fetched;
+FUNCTION Fetched fetch_vector(const GLOBAL Element* data) { return READ_VECTOR(Stored, data); }
+FUNCTION Quad widen(Fetched a) { return a; }
 FUNCTION Stored narrow(Quad a) { return a; }
-#elif DTYPE == FLOAT16
-typedef unsigned short Element;
-typedef ushort4 Stored;
-FUNCTION Quad widen(Stored a) { return widen_halves(a); }
-FUNCTION Stored narrow(Quad a) { return narrow_halves(a); }
 #else
 typedef unsigned short Element;
 typedef ushort4 Stored;
-FUNCTION Quad widen(Stored a) {
-  return VECTOR(Quad, widen_brain(a.x), widen_brain(a.y), widen_brain(a.z), widen_brain(a.w));
+// A vector arrives as two words, and to split them is to wait for them. So they stay whole, in x and z.
+typedef uint4 Fetched;
+FUNCTION Fetched fetch_vector(const GLOBAL Element* data) {
+  const uint2 words = READ_WORDS(data);
+  return VECTOR(Fetched, words.x, 0, words.y, 0);
+}
+FUNCTION Stored split(Fetched a) {
+  return VECTOR(Stored, (Element)a.x, (Element)(a.x >> 16 | a.y), (Element)a.z, (Element)(a.z >> 16 | a.w));
+}
+#endif
+
+#if DTYPE == FLOAT16
+FUNCTION Quad widen(Fetched a) { return widen_halves(split(a)); }
+FUNCTION Stored narrow(Quad a) { return narrow_halves(a); }
+#elif DTYPE == BFLOAT16
+FUNCTION Quad widen(Fetched a) {
+  const Stored b = split(a);
+  return VECTOR(Quad, widen_brain(b.x), widen_brain(b.y), widen_brain(b.z), widen_brain(b.w));
 }
 FUNCTION Stored narrow(Quad a) {
   return VECTOR(Stored, narrow_brain(a.x), narrow_brain(a.y), narrow_brain(a.z), narrow_brain(a.w));
@@ -69,11 +82,9 @@ FUNCTION Stored narrow(Quad a) {
 #endif
 
 // Lane i is data[at + i * step], for i in [first, end).
-FUNCTION Stored fetch_between(const GLOBAL Element* data, Index at, Index step, int first, int end) {
-  if (first == 0 && end == 4 && step == 1 && IS_VECTOR_ALIGNED(data + at)) {
-    return READ_VECTOR(Stored, data + at);
-  }
-  Stored a = VECTOR(Stored, 0, 0, 0, 0);
+FUNCTION Fetched fetch_between(const GLOBAL Element* data, Index at, Index step, int first, int end) {
+  if (first == 0 && end == 4 && step == 1 && IS_VECTOR_ALIGNED(data + at)) return fetch_vector(data + at);
+  Fetched a = VECTOR(Fetched, 0, 0, 0, 0);
   if (first <= 0 && end > 0) a.x = data[at];
   if (first <= 1 && end > 1) a.y = data[at + step];
   if (first <= 2 && end > 2) a.z = data[at + 2 * step];
@@ -81,7 +92,7 @@ FUNCTION Stored fetch_between(const GLOBAL Element* data, Index at, Index step, 
   return a;
 }
 
-FUNCTION Stored fetch(const GLOBAL Element* data, Index at, Index step, int lanes) {
+FUNCTION Fetched fetch(const GLOBAL Element* data, Index at, Index step, int lanes) {
   return fetch_between(data, at, step, 0, lanes);
 }
 

@@ -6,8 +6,8 @@ KERNEL relu(BUFFER(const Element, dy), BUFFER(const Element, x), BUFFER(Element,
   APPLY_OFFSET(dy);
   APPLY_OFFSET(x);
   APPLY_OFFSET(dx);
-  Stored gradients[kReluQuadsPerThread];
-  Stored inputs[kReluQuadsPerThread];
+  Fetched gradients[kReluQuadsPerThread];
+  Fetched inputs[kReluQuadsPerThread];
   Index targets[kReluQuadsPerThread];
   int lanes[kReluQuadsPerThread];
   UNROLL for (int i = 0; i < kReluQuadsPerThread; ++i) {

@@ -84,7 +84,7 @@ KERNEL resample(BUFFER(const Element, dy), BUFFER(const int, tables), BUFFER(Ele
         const Index end = inner.count - begin < BLOCK ? inner.count : begin + BLOCK;
         Quad block = splat(0.0f);
         for (Index k = begin; k < end; ++k) {
-          const Stored gradient = fetch(dy, at + j * middle.stride + k * inner.stride, step, lanes);
+          const Fetched gradient = fetch(dy, at + j * middle.stride + k * inner.stride, step, lanes);
           block += widen(gradient) * splat(weight_of(tables, inner, k));
         }
         add_to(&sum, block * splat(weight));

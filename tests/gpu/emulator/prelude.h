@@ -15,6 +15,12 @@
 struct alignas(16) float4 {
   float x, y, z, w;
 };
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
 struct alignas(8) ushort4 {
   unsigned short x, y, z, w;
 };
