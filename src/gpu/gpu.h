@@ -19,7 +19,7 @@ void relu_grad(const ReluProblem& problem, const Device& device);
 void batch_norm_grad(const BatchNormProblem& problem, const Device& device);
 void resample_grad(const ResampleProblem& problem, const Device& device);
 
-// Packs the filter into scratch memory, and so never waits.
+// Packs the filter into scratch memory, and so need not wait.
 void conv_input_grad(const ConvProblem& problem, const ConvFilter& filter, const ConvOperands& operands,
                      const Device& device);
 

@@ -109,6 +109,38 @@ TEST_F(EmulatedCudaInterop, NoOperatorWaitsForTheStreamOrUsesAnother) {
   EXPECT_EQ(floats_in(sum), Floats{55});
 }
 
+TEST_F(EmulatedCudaInterop, GpuWithoutMemoryPoolsStillGetsScratch) {
+  const Device second("cuda:1");
+  const DeviceBuffer values = buffer_of({1, 10}, second);
+  const DeviceBuffer result = buffer_of(Floats(3, kUntouched), second);
+  const View pair = values.view(kFloat, plan.output_shape());
+  conv_input_grad(pair, pair, result.view(kFloat, plan.input_shape()), {}, {.device = &second});
+  EXPECT_EQ(floats_in(result), (Floats{1, 20, 100}));
+}
+
+TEST_F(EmulatedCudaInterop, StreamUnderCaptureIsRefused) {
+  void* context = nullptr;
+  void* stream = new_stream();
+  int (*begin_capture)(void*, int mode) = cuda.library["cuStreamBeginCapture_v2"];
+  ASSERT_EQ(cuda.get_stream_context(stream, &context), 0);
+  ASSERT_EQ(cuda.push_context(context), 0);
+  EXPECT_EQ(begin_capture(stream, 0), 0);
+  ASSERT_EQ(cuda.pop_context(&context), 0);
+
+  const Device captured = Device::from_cuda_stream(0, stream);
+  const View row = dx.view(kFloat, plan.input_shape());
+  const View pair = dy.view(kFloat, plan.output_shape());
+  const View one = filter.view(kFloat, {1});
+  const auto is_refused = [](const auto& call) { return refused<DeviceError>(call, "CUDA graph"); };
+  EXPECT_TRUE(is_refused([&] { plan.run(pair, row, {.device = &captured}); }));
+  EXPECT_TRUE(is_refused([&] { conv_input_grad(pair, pair, row, {}, {.device = &captured}); }));
+  EXPECT_TRUE(is_refused([&] { relu_grad(row, row, row, {.device = &captured}); }));
+  EXPECT_TRUE(is_refused([&] { resample_grad(pair, row, {.device = &captured}); }));
+  EXPECT_TRUE(is_refused([&] {
+    batch_norm_grad(row, row, {one, one, one}, {.dx = row}, {.device = &captured});
+  }));
+}
+
 TEST_F(EmulatedCudaInterop, TwoGpusDoNotMix) {
   const Device second("cuda:1");
   const View row = dx.view(kFloat, plan.input_shape());

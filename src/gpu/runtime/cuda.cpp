@@ -112,6 +112,7 @@ class CudaGpu final : public Gpu {
         context_(query("cuDevicePrimaryCtxRetain", api().retain_primary_context, device_at(ordinal))) {
     const Current current(context_);
     table_stream_ = query("cuStreamCreate", api().create_stream, kStreamNonBlocking);
+    if (attribute_of(ordinal, kHasPools) == 0) return;
     // A pool of our own, since the default one hands its memory back whenever anyone waits. This is room for
     // the largest packed filters.
     std::uint64_t kept_bytes = std::uint64_t{64} << 20;
@@ -121,6 +122,7 @@ class CudaGpu final : public Gpu {
   }
 
   [[nodiscard]] Handle context() const { return context_; }
+  // Null on a GPU without pools, as many virtual ones are.
   [[nodiscard]] Handle pool() const { return pool_; }
 
   std::shared_ptr<Memory> allocate(Index bytes) override {
@@ -213,6 +215,7 @@ class CudaQueue final : public Queue {
   }
 
   std::shared_ptr<Memory> scratch(Index bytes) override {
+    if (gpu_.pool() == nullptr) return gpu_.allocate(bytes);
     const Current current(gpu_.context());
     Pointer pointer = 0;
     check_allocation(api().allocate_async(&pointer, std::max<Index>(bytes, 1), gpu_.pool(), stream_),

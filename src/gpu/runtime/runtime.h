@@ -115,7 +115,7 @@ class Queue {
   // Throws if the stream is in no state to take an operator's work.
   virtual void check_usable() const {}
 
-  // For work on this queue alone. Neither getting it nor dropping it waits.
+  // For work on this queue alone. Neither getting it nor dropping it waits, if the driver can help it.
   virtual std::shared_ptr<Memory> scratch(Index bytes) = 0;
   virtual void launch(const Launch& launch) = 0;
 

@@ -1,7 +1,7 @@
 // A stand-in for libcuda.so.1, written against NVIDIA's header, so that the CUDA runtime and the kernels'
-// CUDA dialect run in tests where there is no card. It has two GPUs, whose memory is the host's. A stream
-// holds its work back until someone waits for it, so a missing wait gives a wrong result, and early freeing a
-// crash.
+// CUDA dialect run in tests where there is no card. It has two GPUs, whose memory is the host's. The second
+// has no memory pools, like a virtual GPU. A stream holds its work back until someone waits for it, so a
+// missing wait gives a wrong result, and early freeing a crash.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -24,6 +24,7 @@
 struct CUstream_st {
   CUcontext context;
   std::vector<std::function<void()>> work = {};
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
 
   void drain() {
     for (const auto& step : std::exchange(work, {})) step();
@@ -123,7 +124,8 @@ CUresult cuDeviceGetName(char* name, int len, CUdevice) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice) {
+CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) {
+  if (attrib == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return give(pi, dev == 0 ? 1 : 0);
   if (attrib == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(pi, 132);
   if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(pi, 9);
   if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(pi, 0);
@@ -161,8 +163,14 @@ CUresult cuStreamGetCtx(CUstream hStream, CUcontext* pctx) {
   return current() == nullptr ? CUDA_ERROR_INVALID_CONTEXT : give(pctx, current());
 }
 
+// Nothing is captured: the stream only says so.
+CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode) {
+  return on_stream(
+      hStream, [](CUstream_st& stream) { return give(&stream.capture, CU_STREAM_CAPTURE_STATUS_ACTIVE); });
+}
+
 CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus* captureStatus) {
-  return on_stream(hStream, [&](CUstream_st&) { return give(captureStatus, CU_STREAM_CAPTURE_STATUS_NONE); });
+  return on_stream(hStream, [&](CUstream_st& stream) { return give(captureStatus, stream.capture); });
 }
 
 CUresult cuStreamSynchronize(CUstream hStream) {
@@ -184,6 +192,7 @@ CUresult cuMemFree(CUdeviceptr dptr) {
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* poolProps) {
+  if (poolProps->location.id != 0) return CUDA_ERROR_NOT_SUPPORTED;
   CUmemPoolProps expected{};
   expected.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   expected.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
