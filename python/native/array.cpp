@@ -1,5 +1,6 @@
 #include "array.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <string>
@@ -68,6 +69,23 @@ DType dlpack_dtype(const Argument& argument, nb::dlpack::dtype dtype) {
   if (is(Code::Bfloat, 16)) return DType::bfloat16;
   if (is(Code::Float, 64)) return DType::float64;
   refuse_type(argument);
+}
+
+// An export that names a stream makes that stream wait until the array is ready. nanobind's names none, which
+// some exporters take for the default stream, and others for no wait at all.
+void order_before_call(nb::handle exporter) {
+  if (!nb::hasattr(exporter, "__dlpack_device__")) return;
+  const nb::object place = exporter.attr("__dlpack_device__")();
+  if (!place[0].equal(nb::int_(nb::device::cuda::value))) return;
+  // DLPack calls the default stream 1.
+  const std::uintptr_t stream = std::max<std::uintptr_t>(pytorch::current_stream(nb::cast<int>(place[1])), 1);
+  const nb::object export_to = exporter.attr("__dlpack__");
+  try {
+    export_to(nb::arg("stream") = stream, nb::arg("max_version") = nb::make_tuple(1, 0));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    export_to(nb::arg("stream") = stream);
+  }
 }
 
 std::int64_t byte_count(const Shape& shape, DType dtype) {
@@ -151,6 +169,7 @@ void Array::import_tensor(const Argument& argument, bool writable) {
 }
 
 void Array::import_dlpack(const Argument& argument, nb::handle exporter, bool writable) {
+  if (allows_cuda_) order_before_call(exporter);
   if (exporter.is_none() || !nb::try_cast(exporter, exported_, false)) {
     argument.fail(PyExc_TypeError, std::string("is of type ") + nb::inst_name(exporter).c_str() +
                                        ", but must be a NumPy array, a torch tensor or a DLPack exporter");
@@ -224,11 +243,10 @@ nb::object Array::result() const {
 
 Executor* Array::executor() const { return is_tensor_ ? pytorch::executor() : nullptr; }
 
-// An exporter that is told of no stream makes the default one wait for the array.
 std::optional<Device> Array::device() const {
   if (!view_.is_on_device()) return std::nullopt;
   return Device::from_cuda_stream(cuda_ordinal_,
-                                  is_tensor_ ? pytorch::current_stream(cuda_ordinal_) : nullptr);
+                                  reinterpret_cast<void*>(pytorch::current_stream(cuda_ordinal_)));
 }
 
 }  // namespace retrograd::python

@@ -122,9 +122,11 @@ nb::object allocate(nb::handle model, const Shape& shape, const Strides& strides
 
 void mark_changed(nb::handle tensor) { loaded().increment_version(tensor); }
 
-void* current_stream(int ordinal) {
-  const nb::object stream = loaded().module.attr("cuda").attr("current_stream")(ordinal);
-  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(stream.attr("cuda_stream")));
+std::uintptr_t current_stream(int ordinal) {
+  if (!loaded().module.is_valid()) return 0;
+  const nb::object cuda = loaded().module.attr("cuda");
+  if (!nb::cast<bool>(cuda.attr("is_initialized")())) return 0;
+  return nb::cast<std::uintptr_t>(cuda.attr("current_stream")(ordinal).attr("cuda_stream"));
 }
 
 Executor* executor() {

@@ -4,6 +4,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <cstdint>
+
 #include "retrograd/executor.h"
 #include "retrograd/view.h"
 
@@ -26,8 +28,9 @@ nb::object allocate(nb::handle model, const Shape& shape, const Strides& strides
 /// Tells autograd that a tensor was written to, so that a graph that saved it fails rather than misleads.
 void mark_changed(nb::handle tensor);
 
-/// The cudaStream_t on which this thread's PyTorch operators run on that GPU.
-void* current_stream(int ordinal);
+/// The cudaStream_t on which this thread's PyTorch operators run on that GPU. It is 0, the default stream,
+/// until PyTorch has used CUDA.
+std::uintptr_t current_stream(int ordinal);
 
 /// PyTorch's own threads, or null if it does not lend them.
 Executor* executor();
