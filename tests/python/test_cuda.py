@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -42,6 +43,17 @@ def test_enable_leaves_cuda_to_pytorch_unless_asked():
         assert not is_ours()
 
 
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch has no CUDA kernels")
+@pytest.mark.parametrize(("is_capturing", "calls"), [(False, (1, 0)), (True, (0, 1))])
+def test_enable_steps_aside_while_a_graph_is_captured(monkeypatch, is_capturing, calls):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: is_capturing)
+    monkeypatch.setattr(torch.library, "get_kernel", lambda *_: SimpleNamespace(call_boxed=lambda *_: dy + 0))
+    dy, as_if_on_cuda = torch.ones(3), torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    with retrograd.torch.enable(cuda=True):
+        torch.ops.aten.threshold_backward.default.redispatch(as_if_on_cuda, dy, dy, 0)
+    assert served("threshold_backward") == calls
+
+
 def test_the_cuda_benchmark_checks_and_times_every_operator():
     workload = Workload([Layer(4, 6, 6, 8, 3, 3)], [Activation(2, 3, 4, 5)], [Resize(2, 3, 4, 5, 8, 10)])
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -73,7 +85,8 @@ def test_convolution_of_cuda_tensors(layout, dtype, groups):
 
 @needs_a_card
 def test_work_follows_the_current_stream_without_waiting():
-    dy = torch.zeros(1 << 20, device="cuda")
+    # Loading a kernel may wait for the GPU, so each is used once beforehand.
+    dy = torch.empty(1 << 20, device="cuda").fill_(-1)
     dx = retrograd.relu_grad(dy, dy)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
@@ -82,6 +95,17 @@ def test_work_follows_the_current_stream_without_waiting():
         retrograd.relu_grad(dy, dy, out=dx)
         assert not stream.query()
         assert bool((dx == 3).all())
+
+
+@needs_a_card
+def test_a_captured_graph_gets_the_stock_kernels():
+    dy, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+    with retrograd.torch.enable(cuda=True), torch.cuda.graph(graph):
+        dx = torch.ops.aten.threshold_backward(dy, dy, 0)
+    dy.fill_(3)
+    graph.replay()
+    assert dx.tolist() == [3] * 4
+    assert served("threshold_backward") == (0, 1)
 
 
 @needs_a_card

@@ -89,8 +89,14 @@ def _register(algorithm: Algorithm, devices: list[str]) -> Any:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for (name, ours), device in product(kernels(algorithm).items(), devices):
             stock = torch.library.get_kernel(f"aten::{name}", device)
-            library.impl(name, _with_fallback(name, ours, stock.call_boxed), device, with_keyset=True)
+            kernel = partial(_unless_capturing, ours) if device == "CUDA" else ours
+            library.impl(name, _with_fallback(name, kernel, stock.call_boxed), device, with_keyset=True)
     return library
+
+
+def _unless_capturing(ours: Kernel, *arguments: object) -> object:
+    """A CUDA graph cannot hold our kernels, so it gets the stock ones."""
+    return None if torch.cuda.is_current_stream_capturing() else ours(*arguments)
 
 
 def _with_fallback(name: str, ours: Kernel, call_stock: Kernel) -> Kernel:
