@@ -14,7 +14,8 @@
 namespace retrograd::python {
 
 /// A call's host arrays on a device. Arrays that share memory on the host share it there too, so the
-/// operators accept and refuse the same overlaps as on the CPU.
+/// operators accept and refuse the same overlaps as on the CPU. An array that is mostly gaps, such as a
+/// matrix's column, travels without them.
 class Copies {
  public:
   using Views = std::initializer_list<std::optional<ConstView>>;
@@ -24,7 +25,9 @@ class Copies {
   Copies(const char* operation, const Device& device, Views inputs, Views outputs);
 
   /// The view to pass to the operator.
-  [[nodiscard]] View operator()(const View& view) const { return regions_.empty() ? view : copy_of(view); }
+  [[nodiscard]] View operator()(const View& view) const {
+    return regions_.empty() && packed_.empty() ? view : copy_of(view);
+  }
   [[nodiscard]] std::optional<View> operator()(const std::optional<Array>& array) const {
     return array ? std::optional((*this)(array->view())) : std::nullopt;
   }
@@ -39,10 +42,20 @@ class Copies {
     DeviceBuffer buffer;
   };
 
+  struct Packed {
+    ConstView host;
+    Strides strides;
+    DeviceBuffer buffer;
+  };
+
+  void copy_in(const ConstView& input) const;
+  // Null for a view that lies in a region.
+  [[nodiscard]] const Packed* packed_of(const ConstView& view) const;
   [[nodiscard]] const Region& region_of(const ConstView& view) const;
   [[nodiscard]] View copy_of(const View& view) const;
 
   std::vector<Region> regions_;
+  std::vector<Packed> packed_;
 };
 
 class Placement {

@@ -1,6 +1,8 @@
 """Host arrays on the device that RETROGRAD_TEST_DEVICE names, by default OpenCL's first."""
 
+import ctypes
 import json
+import mmap
 import os
 import subprocess
 import sys
@@ -99,6 +101,29 @@ def test_only_the_elements_of_out_are_written():
     assert memory.tolist() == [7, 7, 7, 3, 7, 2, 7, 1, 7]
 
 
+def test_the_gaps_of_a_thin_slice_are_not_copied():
+    # Only the pages of the elements can be touched.
+    page = mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, 12 * page), "f").reshape(6, 2, -1)
+    for gap in pages[:, 1]:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(gap.ctypes.data), page, 0) == 0
+    dy, out = pages[2::-1, 0, :2], pages[3:, 0, 1:3]
+    dy[...] = [[1, -2], [3, 4], [-5, 6]]
+    retrograd.relu_grad(dy, np.broadcast_to(dy[:, :1], dy.shape), out=out, device=DEVICE)
+    assert pages[3:, 0, :4].tolist() == [[0, 1, -2, 0], [0, 3, 4, 0], [0, 0, 0, 0]]
+    assert retrograd.relu_grad(dy, dy, out=dy, device=DEVICE).tolist() == [[1, 0], [3, 4], [0, 6]]
+
+
+@pytest.mark.parametrize("strides", [(400, 0), (400, 400), (400, 4)], ids=["broadcast", "folded", "in dy"])
+def test_a_thin_slice_keeps_its_overlaps(strides):
+    memory = np.ones((10, 100), "f")
+    dy = memory[1:4, :2] if strides == (400, 4) else np.ones((3, 2), "f")
+    out = np.lib.stride_tricks.as_strided(memory, (3, 2), strides)
+    for device in (None, DEVICE):
+        with pytest.raises(ValueError, match="relu_grad: dx"):
+            retrograd.relu_grad(dy, dy, out=out, device=device)
+
+
 def test_overlaps_are_judged_as_on_the_cpu():
     memory = np.array([1, -2, 3, -4], "f")
     with pytest.raises(ValueError, match="overlaps"):
@@ -121,7 +146,7 @@ def test_an_empty_dy_gives_zeros(library):
         ("f", "metal", ValueError, "relu_grad: device is 'metal', but must be"),
         ("f", "opencl\0:1", ValueError, "relu_grad: device is"),
         ("f", 0, TypeError, "relu_grad: device is 0, but must be"),
-        ("f", DEVICE.partition(":")[0] + ":900", RuntimeError, "there is no .*:900"),
+        ("f", DEVICE.partition(":")[0] + ":900", RuntimeError, "relu_grad: .*there is no .*:900"),
         ("d", DEVICE, TypeError, "relu_grad: dy is float64"),
     ],
 )
