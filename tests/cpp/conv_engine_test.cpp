@@ -1,4 +1,5 @@
 // Each algorithm of the engine against the reference, whether or not the cost model would choose it.
+#include <algorithm>
 #include <functional>
 #include <stdexcept>
 #include <vector>
@@ -32,6 +33,15 @@ ConvShape any_conv_for(const Engine& engine, Random& random) {
     if (engine.make(conv::Layer(problem_of(shape), Direction::backward, cpu::active_isa()))) return shape;
   }
   throw std::logic_error("the algorithm takes no layer of its family");
+}
+
+// On small integers, which may also sum to nothing but zeros.
+testing::AssertionResult agree(const Engine& engine, const Tensor& actual, const Tensor& expected) {
+  if (engine.tolerance == 0) return equal(actual, expected);
+  if (std::ranges::all_of(expected.values(), [](double value) { return value == 0; })) {
+    return within(actual, expected, [&](Index) { return engine.tolerance; });
+  }
+  return near(actual, expected, engine.tolerance);
 }
 
 // False where the algorithm does not apply.
@@ -98,8 +108,7 @@ TEST_P(ConvEngine, MatchesTheReference) {
       const auto dx = backward(engine, call, random.between(1, 7));
       if (!dx) return;
       ++ran;
-      ASSERT_TRUE(engine.tolerance == 0 ? equal(*dx, expected) : near(*dx, expected, engine.tolerance))
-          << call;
+      ASSERT_TRUE(agree(engine, *dx, expected)) << call;
     });
   });
   EXPECT_GT(ran, 0);
@@ -138,7 +147,7 @@ TEST_P(ConvEngine, RunsForward) {
       if (!run(engine, shape, Direction::forward, {filter, {}}, x, {.target = conv::Tensor(y)},
                random.between(1, 7)))
         return;
-      ASSERT_TRUE(engine.tolerance == 0 ? equal(y, expected) : near(y, expected, engine.tolerance)) << shape;
+      ASSERT_TRUE(agree(engine, y, expected)) << shape;
     });
   });
 }
