@@ -41,7 +41,7 @@ struct Padding {
 enum class ConvAlgorithm : std::uint8_t {
   automatic,  ///< The cheaper of the two by a cost model, never by timing.
   direct,     ///< Exact on small integers; a NaN in dy reaches only the outputs whose window holds it.
-  winograd,   ///< 3x3 filters with stride 1 only. The error stays within 1e-5 of the largest output.
+  winograd,   ///< 3x3 filters with stride 1 only. The error is typically under 1e-5 of the largest output.
 };
 
 struct ConvOptions {

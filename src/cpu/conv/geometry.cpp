@@ -32,7 +32,8 @@ Axis::Axis(const ConvAxis& axis, Direction direction)
 
 double Axis::products() const {
   double sum = 0;
-  for (const Phase& phase : phases) sum += static_cast<double>(phase.count * std::ssize(phase.taps));
+  for (const Phase& phase : phases)
+    sum += static_cast<double>(phase.count) * static_cast<double>(phase.taps.size());
   return sum;
 }
 
