@@ -1,5 +1,5 @@
-// Winograd's transforms for 3x3 filters. F(4x4) evaluates at 0, +-2/3, +-3/2 and infinity, which lose a third
-// of the accuracy that the usual 0, +-1, +-2 do. F(2x2) evaluates at 0, +-1 and infinity.
+// Winograd's transforms for 3x3 filters. F(4x4) evaluates at 0, +-2/3, +-3/2 and infinity, with about a third
+// of the error of the usual 0, +-1, +-2. F(2x2) evaluates at 0, +-1 and infinity.
 #include "cpu/conv/kernels/kernels.h"
 #include "cpu/targets.h"
 
