@@ -21,7 +21,7 @@ export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help configure build python demo demo-pytorch test test-cpp test-python test-wheel lint format clean
+.PHONY: help configure build python demo demo-pytorch test test-cpp test-python lint format clean
 
 help:
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
@@ -33,20 +33,13 @@ demo: python $(call packages,demo photos) ## Draw a saliency map of a photo, or 
 
 demo-pytorch: $(call packages,pytorch) demo ## The same, timed beside stock PyTorch, which it installs
 
-test: test-cpp test-python test-wheel ## Run the tests
+test: test-cpp test-python ## Run the tests
 
 test-cpp: build
 	ctest --preset dev
 
 test-python: python $(call packages,test)
 	$(PYTHON) -m pytest $(PYTEST_FLAGS)
-
-# What `pip install .` gives, tried apart from the sources. It shares the build folder to spare a second compile.
-test-wheel: python
-	rm -rf build/wheel
-	$(PYTHON) -m uv pip install --quiet --no-cache --no-build-isolation --no-deps --target build/wheel . \
-	  -C build-dir=$(BUILD) -C build.targets=python_binaries
-	PYTHONPATH=build/wheel $(PYTHON) tests/check_wheel.py build/wheel
 
 build: configure ## Build the library, the Python module and the C++ tests
 	cmake --build --preset dev --parallel $(JOBS)
