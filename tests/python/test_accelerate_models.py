@@ -13,9 +13,8 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from retrograd.torch import accelerate
 
-
 # Rounding flips the odd ReLU, in PyTorch too, and one flip outweighs all other errors of its image. Which
-# images that hits depends on the CPU. So every image is held to this loose bound, and the best to a tight one.
+# images that hits depends on the CPU. So each is held to this loose bound, and the best to a tight one.
 FLIPPED = 0.3
 
 
