@@ -43,7 +43,8 @@ def plain_pass(source: torch.Tensor, target: torch.Tensor) -> Call:
 @functools.cache
 def peak_flops() -> float:
     """Return float32 operations per second, on all threads."""
-    return multiply_add() / min(take_turn(multiply_add) for _ in range(_TRIES * _TRIES))
+    # New threads may share a core for a while, before the system spreads them out.
+    return multiply_add() / min(take_turn(multiply_add) for _ in range(200))
 
 
 @functools.cache
