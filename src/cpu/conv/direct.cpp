@@ -11,19 +11,6 @@
 namespace retrograd::cpu::conv {
 namespace {
 
-// The filter's taps, phase after phase.
-std::vector<Index> taps_in_order(const Layer& layer) {
-  std::vector<Index> order;
-  for (const Phase& down : layer.rows.phases) {
-    for (const Phase& across : layer.columns.phases) {
-      for (const Tap& a : down.taps) {
-        for (const Tap& b : across.taps) order.push_back(a.index * layer.columns.forward.taps + b.index);
-      }
-    }
-  }
-  return order;
-}
-
 // Starting a task, in units of the products for one vector of target channels.
 constexpr double kStartCost = 0.4;
 
@@ -362,14 +349,7 @@ class Direct final : public Algorithm {
   }
 
   void pack(const Filter& filter, float* packed, const Team& team) const override {
-    filter.for_each_piece(panels_, team, [&](const Panel& panel, Range depth, const float* piece) {
-      const Index floats = panel.vectors * layer_.kernels.lanes;
-      float* to = packed + panel.start * layer_.kernels.lanes * panel_depth() + depth.begin * floats;
-      for (Index i = 0; i < std::ssize(taps_); ++i) {
-        std::copy_n(piece + taps_[i] * depth.size() * floats, depth.size() * floats,
-                    to + i * layer_.depth * floats);
-      }
-    });
+    filter.pack_taps(panels_, taps_, packed, team);
   }
 
   void run(const Call& call) const override { Run(layer_, panels_, panel_depth(), call)(); }

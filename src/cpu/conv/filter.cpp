@@ -7,6 +7,18 @@
 
 namespace retrograd::cpu::conv {
 
+std::vector<Index> taps_in_order(const Layer& layer) {
+  std::vector<Index> order;
+  for (const Phase& down : layer.rows.phases) {
+    for (const Phase& across : layer.columns.phases) {
+      for (const Tap& a : down.taps) {
+        for (const Tap& b : across.taps) order.push_back(a.index * layer.columns.forward.taps + b.index);
+      }
+    }
+  }
+  return order;
+}
+
 Filter::Filter(const Layer& layer, const ConvFilter& filter)
     : layer_(layer),
       weights_(filter.weights),
@@ -59,6 +71,20 @@ void Filter::for_each_piece(const Panels& panels, const Team& team, const Use& u
     const Range part = piece(by_depth ? task / panels.size() : task % pieces, depth, layer_.depth);
     load(panel, part, reinterpret_cast<float*>(scratch));
     use(panel, part, reinterpret_cast<float*>(scratch));
+  });
+}
+
+void Filter::pack_taps(const Panels& panels, const std::vector<Index>& taps, float* packed,
+                       const Team& team) const {
+  const Index lanes = layer_.kernels.lanes;
+  const Index panel_depth = std::ssize(taps) * layer_.depth;
+  for_each_piece(panels, team, [&](const Panel& panel, Range depth, const float* piece) {
+    const Index floats = panel.vectors * lanes;
+    float* const to = packed + panel.start * lanes * panel_depth + depth.begin * floats;
+    for (Index i = 0; i < std::ssize(taps); ++i) {
+      std::copy_n(piece + taps[i] * depth.size() * floats, depth.size() * floats,
+                  to + i * layer_.depth * floats);
+    }
   });
 }
 

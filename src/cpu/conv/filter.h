@@ -9,6 +9,9 @@
 
 namespace retrograd::cpu::conv {
 
+// The filter's taps, phase after phase.
+std::vector<Index> taps_in_order(const Layer& layer);
+
 class Filter {
  public:
   Filter(const Layer& layer, const ConvFilter& filter);
@@ -17,6 +20,9 @@ class Filter {
   // first-level cache. A piece is [tap][k in depth][panel.vectors * lanes], with 0 past the panel's channels.
   using Use = std::function<void(const Panel&, Range, const float*)>;
   void for_each_piece(const Panels& panels, const Team& team, const Use& use) const;
+
+  // Fills `packed` as [panel][tap in `taps`][depth][channel].
+  void pack_taps(const Panels& panels, const std::vector<Index>& taps, float* packed, const Team& team) const;
 
   // Fills to[tap * tap_step + i], for the groups i in `groups`, with the weight from their source channel `k`
   // to their target channel `c`.

@@ -79,10 +79,8 @@ void run(const Layer& layer, const Algorithm& algorithm, const float* packed, co
          Epilogue epilogue, Executor* executor) {
   const Index batch = source.shape()[0];
   if (batch == 0) return;
-  Tensor& bits = epilogue.bit_strides;
-  bits.column = bit_bytes_per_pixel(layer.groups * layer.width, layer.kernels.lanes);
-  bits.row = layer.columns.target * bits.column;
-  bits.image = layer.rows.target * bits.row;
+  epilogue.set_bit_strides(layer.groups * layer.width, layer.rows.target, layer.columns.target,
+                           layer.kernels.lanes);
   const double arithmetic =
       algorithm.cycles() * static_cast<double>(batch) / static_cast<double>(layer.batch);
   const Index floats = element_count(source.shape()) +

@@ -231,27 +231,11 @@ Plan::Plan(Layer layer, const ConvFilter& filter, Executor* executor)
       panels_(panels_of(layer_)),
       row_phases_(all_phases(layer_.rows)),
       column_phases_(all_phases(layer_.columns)) {
-  std::vector<Index> taps;
-  for (const Phase& down : row_phases_) {
-    for (const Phase& across : column_phases_) {
-      for (const Tap& a : down.taps) {
-        for (const Tap& b : across.taps) taps.push_back(a.index * layer_.columns.forward.taps + b.index);
-      }
-    }
-  }
-  const Index lanes = layer_.kernels.lanes;
+  const std::vector<Index> taps = conv::taps_in_order(layer_);
   panel_depth_ = std::ssize(taps) * layer_.depth;
-  packed_ = Buffer<float>(panels_.vectors() * lanes * panel_depth_);
-  const auto pack = [&](const conv::Panel& panel, Range depth, const float* piece) {
-    const Index floats = panel.vectors * lanes;
-    float* const to = packed_.data() + panel.start * lanes * panel_depth_ + depth.begin * floats;
-    for (Index i = 0; i < std::ssize(taps); ++i) {
-      std::copy_n(piece + taps[i] * depth.size() * floats, depth.size() * floats,
-                  to + i * layer_.depth * floats);
-    }
-  };
+  packed_ = Buffer<float>(panels_.vectors() * layer_.kernels.lanes * panel_depth_);
   conv::Filter(layer_, filter)
-      .for_each_piece(panels_, Team(executor, static_cast<double>(packed_.size())), pack);
+      .pack_taps(panels_, taps, packed_.data(), Team(executor, static_cast<double>(packed_.size())));
 }
 
 void Plan::run(const ConstView& source, conv::Epilogue epilogue, Executor* executor) const {
