@@ -16,7 +16,7 @@ namespace {
 HWY_NOINLINE V slope_at(Activation::Kind kind, V x) { return curve_at(kind, x).slope; }
 
 template <class T>
-void apply(const ActivationTile tile, const Activation& activation) {
+void apply(const ElementwiseTile tile, const Activation& activation) {
   const Activation::Kind kind = activation.kind;
   const V lower = broadcast(static_cast<float>(activation.lower));
   const V upper = broadcast(static_cast<float>(activation.upper));
@@ -39,7 +39,7 @@ void apply(const ActivationTile tile, const Activation& activation) {
   }
 }
 
-void activation_tile(const ActivationTile& tile, DType dtype, const Activation& activation) {
+void activation_tile(const ElementwiseTile& tile, DType dtype, const Activation& activation) {
   if (dtype == DType::float32) return apply<float>(tile, activation);
   if (dtype == DType::float16) return apply<Float16>(tile, activation);
   apply<BFloat16>(tile, activation);

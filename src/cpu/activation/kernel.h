@@ -7,14 +7,7 @@
 
 namespace retrograd::cpu {
 
-struct ActivationTile {
-  Rows dy;
-  Rows x;
-  Rows dx;
-  Extent extent;
-};
-
-using ActivationKernel = void(const ActivationTile& tile, DType dtype, const Activation& activation);
+using ActivationKernel = void(const ElementwiseTile& tile, DType dtype, const Activation& activation);
 
 ActivationKernel* activation_kernel(Isa isa);
 

@@ -20,7 +20,7 @@ namespace {
 //
 // So under either rule for NaN, the x that let dy through are one range, less 0.
 template <class Bits>
-void select(ReluTile tile, Bits infinity, ReluNan nan) {
+void select(ElementwiseTile tile, Bits infinity, ReluNan nan) {
   using Limits = std::numeric_limits<Bits>;
   const hn::ScalableTag<Bits> d;
   constexpr Index kStep = hn::MaxLanes(d);
@@ -50,7 +50,7 @@ void select(ReluTile tile, Bits infinity, ReluNan nan) {
 
 }  // namespace
 
-void relu_tile(const ReluTile& tile, DType dtype, ReluNan nan) {
+void relu_tile(const ElementwiseTile& tile, DType dtype, ReluNan nan) {
   if (dtype == DType::float32) return select<std::int32_t>(tile, 0x7F800000, nan);
   select<std::int16_t>(tile, dtype == DType::float16 ? 0x7C00 : 0x7F80, nan);
 }

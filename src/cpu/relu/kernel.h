@@ -8,14 +8,7 @@
 
 namespace retrograd::cpu {
 
-struct ReluTile {
-  Rows dy;
-  Rows x;
-  Rows dx;
-  Extent extent;
-};
-
-using ReluKernel = void(const ReluTile& tile, DType dtype, ReluNan nan);
+using ReluKernel = void(const ElementwiseTile& tile, DType dtype, ReluNan nan);
 
 ReluKernel* relu_kernel(Isa isa);
 

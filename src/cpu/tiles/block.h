@@ -40,4 +40,11 @@ inline std::byte* address_of(const ConstView& view, Index offset) {
 // Copies the bits of 2-byte or 4-byte elements. Plain copies, broadcasts and transpositions use vectors.
 void copy_block(const Block& from, const Block& to, Extent extent, DType dtype);
 
+struct ElementwiseTile {
+  Rows dy;
+  Rows x;
+  Rows dx;
+  Extent extent;
+};
+
 }  // namespace retrograd::cpu
