@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+import conformance
 import retrograd
 from front_ends import c_abi, directml, tensorflow_style
 from front_ends.tensorflow_style import PLUGINS
@@ -229,18 +228,7 @@ def test_resample_gives_the_same_bits_on_any_number_of_threads(front_end):
 
 @pytest.fixture(scope="module")
 def vectors():
-    path = Path(__file__).parents[3] / "shared" / "conformance" / "vectors.json"
-    if not path.exists():
-        pytest.skip("../shared/conformance is not part of the repository, and is absent")
-
-    def decode(value):
-        return (
-            torch.tensor(value["data"], dtype=torch.float32).view(value["shape"])
-            if "data" in value
-            else value
-        )
-
-    return json.loads(path.read_text(), object_hook=decode)
+    return conformance.read_cases(torch.from_numpy)
 
 
 def check_vector(case, result):

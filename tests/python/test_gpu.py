@@ -1,7 +1,6 @@
 """Host arrays on the device that RETROGRAD_TEST_DEVICE names, by default OpenCL's first."""
 
 import ctypes
-import json
 import mmap
 import os
 import subprocess
@@ -14,6 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import conformance
 import retrograd
 from oracles import LAYOUTS, assert_near, assert_same, convolutions, integers, laid_out, normal, poisoned
 from retrograd import _native, cli
@@ -73,24 +73,7 @@ def test_the_other_operators_match_the_cpu(layout, dtype, tolerance):
 
 
 def test_cases_from_the_test_suites_of_other_projects():
-    path = Path(__file__).parents[3] / "shared" / "conformance" / "vectors.json"
-    if not path.exists():
-        pytest.skip("../shared/conformance is not part of the repository, and is absent")
-
-    def decode(value):
-        return np.array(value["data"], "f").reshape(value["shape"]) if isinstance(value, dict) else value
-
-    cases = json.loads(path.read_text())
-    assert cases
-    for case in cases:
-        arguments = {name: decode(value) for name, value in case["args"].items()}
-        result = getattr(retrograd, case["op"])(**arguments, device=DEVICE)
-        for actual, expected in zip(
-            result if isinstance(result, tuple) else [result], case["expected"], strict=True
-        ):
-            np.testing.assert_allclose(
-                actual, decode(expected), rtol=0, atol=case["atol"], err_msg=case["name"]
-            )
+    conformance.check_operators(device=DEVICE)
 
 
 def test_only_the_elements_of_out_are_written():

@@ -1,8 +1,5 @@
 """The Python functions against PyTorch's autograd, on seeded random shapes, types and strides."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+import conformance
 import retrograd
 from oracles import (
     FLOAT_TYPES,
@@ -157,22 +155,4 @@ def test_the_roundings_of_nearest(rounding, expected):
 
 
 def test_cases_from_the_test_suites_of_other_projects():
-    path = Path(__file__).parents[3] / "shared" / "conformance" / "vectors.json"
-    if not path.exists():
-        pytest.skip("../shared/conformance is not part of the repository, and is absent")
-
-    def decode(value):
-        return np.array(value["data"], "f").reshape(value["shape"]) if isinstance(value, dict) else value
-
-    cases = json.loads(path.read_text())
-    assert cases
-    for case in cases:
-        result = getattr(retrograd, case["op"])(
-            **{name: decode(value) for name, value in case["args"].items()}
-        )
-        for actual, expected in zip(
-            result if isinstance(result, tuple) else [result], case["expected"], strict=True
-        ):
-            np.testing.assert_allclose(
-                actual, decode(expected), rtol=0, atol=case["atol"], err_msg=case["name"]
-            )
+    conformance.check_operators()
