@@ -88,7 +88,8 @@ TEST(Conv, ChoosesByTheKindOfLayer) {
     EXPECT_FALSE(uses(with(square, ConvAlgorithm::direct), "winograd"));
     EXPECT_TRUE(uses({{8, 3, 64, 64}, {64, 3, 7, 7}, {.stride = {2, 2}}}, "over taps and channels"));
     EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 3, 3}, {.groups = 96}}, "stencil"));
-    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 7, 7}, {.groups = 96}}, "strips"));
+    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 7, 7}, {.groups = 96}}, "sheets"));
+    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 3, 3}, {.dilation = {2, 2}, .groups = 96}}, "direct, strips"));
   });
 }
 
@@ -116,6 +117,21 @@ TEST(Conv, DepthwiseHandlesTailsMultipliersAndDilation) {
   expect_exact({{1, 20, 8, 8}, {60, 1, 3, 3}, {.stride = {2, 2}, .padding = Padding::same(), .groups = 20}});
   expect_exact(
       {{1, 16, 9, 70}, {16, 1, 3, 3}, {.padding = Padding::same(), .dilation = {2, 2}, .groups = 16}});
+}
+
+TEST(Conv, WideDepthwiseFiltersWorkInStripsOfEveryLength) {
+  for (const Index taps : {5, 7, 9}) {
+    for (const Index width : {1, 4, 5, 6, 7, 8, 9, 67}) {
+      expect_exact({{1, 24, 6, width}, {24, 1, 4, taps}, {.padding = Padding::same(), .groups = 24}});
+    }
+  }
+}
+
+TEST(Conv, TensorsBeyondTheCachesAreFetchedAheadWithoutHarm) {
+  for (const Index taps : {3, 5}) {
+    const Padding padding = Padding::same();
+    expect_exact({{1, 80, 130, 130}, {80, 1, taps, taps}, {.padding = padding, .groups = 80}});
+  }
 }
 
 TEST(Conv, EmptyTensorsWork) {

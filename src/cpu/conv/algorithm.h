@@ -1,4 +1,4 @@
-// What the four ways to compute a layer have in common. Each fixes the order of every sum from the layer
+// What the ways to compute a layer have in common. Each fixes the order of every sum from the layer
 // alone; how a call is cut into tasks may then follow the threads, the caches and the layouts without
 // changing a bit.
 #pragma once
@@ -18,6 +18,14 @@ inline constexpr double kCyclesPerNanosecond = 3;
 inline constexpr double kCyclesPerFarFloat = 0.75;
 
 struct Call {
+  // Whether the tensors are likely to lie beyond all caches. Otherwise a kernel with little arithmetic loses
+  // more by requesting them than it saves.
+  [[nodiscard]] bool is_far(const Layer& layer) const {
+    constexpr Index kFarBytes = Index{5} << 20;
+    const Index targets = batch * layer.rows.target * layer.columns.target * layer.groups * layer.width;
+    return targets * element_size(epilogue.target.dtype) > kFarBytes;
+  }
+
   const float* packed;
   Index batch;
   const Tensor& source;
@@ -48,5 +56,6 @@ std::unique_ptr<Algorithm> make_direct(const Layer& layer);
 std::unique_ptr<Algorithm> make_winograd(const Layer& layer, Index tile_size);
 std::unique_ptr<Algorithm> make_few_channels(const Layer& layer);
 std::unique_ptr<Algorithm> make_lanewise(const Layer& layer);
+std::unique_ptr<Algorithm> make_sheets(const Layer& layer);
 
 }  // namespace retrograd::cpu::conv

@@ -98,6 +98,7 @@ class Run {
         call_(call),
         reads_in_place_(call.source.is_native() && scheme.planes == 1 && scheme.channels >= scheme.lanes),
         writes_in_place_(may_write(call.epilogue)),
+        is_far_(call.is_far(layer)),
         slab_(choose_slab()),
         slabs_(std::max<Index>(ceil_div(scheme.channels - scheme.lanes + 1, slab_), 1)),
         pitch_(spread_pitch(std::max(slab_, round_up(channels_of(slabs_ - 1).count, scheme.lanes)))),
@@ -122,14 +123,6 @@ class Run {
     return {slab * slab_, slab + 1 == slabs_ ? scheme_.channels - slab * slab_ : slab_};
   }
 
-  // Whether the target is likely to lie beyond all caches. Otherwise, requesting it costs more than it saves.
-  [[nodiscard]] bool is_far() const {
-    constexpr Index kFarBytes = Index{6} << 20;
-    return call_.batch * layer_.rows.target * layer_.columns.target * scheme_.channels *
-               call_.epilogue.target.channel >
-           kFarBytes;
-  }
-
   // A strip can round its sums to 16 bits as it stores them, unless a later run has yet to add to them.
   [[nodiscard]] bool may_write(const Epilogue& epilogue) const {
     const bool final = std::all_of(scheme_.sweeps.begin(), scheme_.sweeps.end(),
@@ -147,7 +140,12 @@ class Run {
     constexpr Index kPlanarFloats = 16384;
     const Index planes =
         std::clamp<Index>(kPlanarFloats / (layer_.rows.target * layer_.columns.target) / 16 * 16, 16, 128);
-    return even_piece(scheme_.channels, !channels_last ? planes : busy ? 64 : 512, scheme_.lanes);
+    return even_piece(scheme_.channels,
+                      !channels_last    ? planes
+                      : busy            ? 64
+                      : scheme_.stencil ? 2048
+                                        : 512,
+                      scheme_.lanes);
   }
 
   [[nodiscard]] Blocks choose_blocks() const {
@@ -242,8 +240,8 @@ class Run {
                         .from = from,
                         .to = to,
                         .filter = call_.packed + channels.first / scheme_.lanes * scheme_.vector_floats,
-                        .fetches_sources = reads_in_place_,
-                        .fetches_targets = writes_in_place_ && (!scheme_.stencil || is_far())};
+                        .fetches_sources = reads_in_place_ && is_far_,
+                        .fetches_targets = writes_in_place_ && is_far_};
     if (scheme_.stencil) {
       run_stencil(layer_, *scheme_.stencil, work, spare_.in(scratch));
     } else {
@@ -273,6 +271,7 @@ class Run {
   const Call& call_;
   bool reads_in_place_;
   bool writes_in_place_;
+  bool is_far_;
   Index slab_;  // Channels.
   Index slabs_;
   Index pitch_;  // Of pixels in scratch.

@@ -47,6 +47,7 @@ std::unique_ptr<const Algorithm> choose(const Layer& layer, ConvAlgorithm wanted
     consider(make_direct(layer));
     consider(make_few_channels(layer));
     consider(make_lanewise(layer));
+    consider(make_sheets(layer));
   }
   return best;
 }

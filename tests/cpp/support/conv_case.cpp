@@ -79,10 +79,10 @@ ConvShape any_conv(Random& random, ConvFamily family) {
     const auto [groups, inputs, outputs] = any_channels(random, family);
     AxisShape rows = any_axis(random, family);
     AxisShape columns = any_axis(random, family);
-    // The stencils need both axes alike.
+    // The stencils need both axes alike, and the sheets need no stride.
     if (family == ConvFamily::depthwise && random.chance(0.5)) {
-      rows.taps = columns.taps = random.pick<Index>({3, 5});
-      rows.stride = columns.stride = random.between(1, 2);
+      rows.taps = columns.taps = random.pick<Index>({3, 3, 5, 5, 7, 9});
+      rows.stride = columns.stride = rows.taps > 5 ? 1 : random.between(1, 2);
       for (AxisShape* axis : {&rows, &columns}) {
         axis->dilation = 1;
         axis->size = std::max(axis->size, axis->taps);

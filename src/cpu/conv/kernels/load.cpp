@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/conv/kernels/kernels.h"
+#include "cpu/conv/kernels/sheet.h"
 #include "cpu/targets.h"
 
 #define HWY_TARGET_INCLUDE "cpu/conv/kernels/load.cpp"
@@ -17,7 +18,7 @@ using conv::Patch;
 using conv::Tensor;
 
 template <class T, bool Dense>
-void copy_pixels(const Tensor from, Index pixels, Index channels, const Patch to) {
+HWY_INLINE void copy_pixels(const Tensor from, Index pixels, Index channels, const Patch to) {
   const Index stride = Dense ? Index{sizeof(T)} : from.channel;
   for (Index x = 0; x < pixels; ++x) {
     const std::byte* source = from.data + x * from.column;
@@ -30,8 +31,18 @@ void copy_pixels(const Tensor from, Index pixels, Index channels, const Patch to
   }
 }
 
+// For a sheet, whose pixels are too short to pay for a loop.
 template <class T>
-void transpose_pixels(const Tensor from, Index pixels, Index channels, const Patch to) {
+HWY_INLINE void copy_lines(const Tensor from, Index pixels, Index /*channels*/, const Patch to) {
+  for (Index x = 0; x < pixels; ++x) {
+    const auto* const source = reinterpret_cast<const T*>(from.data + x * from.column);
+    RETROGRAD_UNROLL
+    for (Index c = 0; c < conv::kSheetChannels; c += kLanes) store(load(source + c), to.at(0, x, c).data);
+  }
+}
+
+template <class T>
+HWY_INLINE void transpose_pixels(const Tensor from, Index pixels, Index channels, const Patch to) {
   for (Index c = 0; c < channels; c += kLanes) {
     const Index lanes = std::min<Index>(channels - c, kLanes);
     for (Index x = 0; x < pixels; x += kLanes) {
@@ -48,8 +59,16 @@ void transpose_pixels(const Tensor from, Index pixels, Index channels, const Pat
   }
 }
 
+template <auto CopyRow>
+void copy_rows(const Tensor& from, Index rows, Index pixels, Index channels, const Patch& to) {
+  Tensor row = from;
+  Patch place = to;
+  for (Index y = 0; y < rows; ++y, row.data += row.row, place.data += place.row)
+    CopyRow(row, pixels, channels, place);
+}
+
 template <class T>
-void load_typed(Tensor from, Index rows, Index pixels, Index channels, Patch to) {
+HWY_INLINE void load_typed(Tensor from, Index rows, Index pixels, Index channels, Patch to) {
   constexpr Index kElement = sizeof(T);
   if (from.column != kElement && from.row == kElement && rows > 1) {
     std::swap(rows, pixels);
@@ -60,22 +79,22 @@ void load_typed(Tensor from, Index rows, Index pixels, Index channels, Patch to)
   if (from.is_channels_last() && from.column == channels * kElement && to.column == channels) {
     channels *= std::exchange(pixels, 1);
   }
-  const auto copy_row = from.is_channels_last()   ? copy_pixels<T, true>
-                        : from.column == kElement ? transpose_pixels<T>
-                                                  : copy_pixels<T, false>;
-  for (Index y = 0; y < rows; ++y) {
-    Tensor row = from;
-    row.data += y * from.row;
-    copy_row(row, pixels, channels, to.at(y, 0));
-  }
+  const auto copy =
+      !from.is_channels_last()
+          ? (from.column == kElement ? copy_rows<transpose_pixels<T>> : copy_rows<copy_pixels<T, false>>)
+      : channels == conv::kSheetChannels ? copy_rows<copy_lines<T>>
+                                         : copy_rows<copy_pixels<T, true>>;
+  copy(from, rows, pixels, channels, to);
 }
 
 void load_box(const Tensor& from, const conv::Box& box, const Patch& to) {
   if (box.rows.count <= 0 || box.columns.count <= 0) return;
-  const auto typed = from.dtype == DType::float32   ? load_typed<float>
-                     : from.dtype == DType::float16 ? load_typed<Float16>
-                                                    : load_typed<BFloat16>;
-  typed(from.part(box), box.rows.count, box.columns.count, box.channels.count, to);
+  const Index rows = box.rows.count;
+  const Index pixels = box.columns.count;
+  const Index channels = box.channels.count;
+  if (from.dtype == DType::float32) return load_typed<float>(from.part(box), rows, pixels, channels, to);
+  if (from.dtype == DType::float16) return load_typed<Float16>(from.part(box), rows, pixels, channels, to);
+  load_typed<BFloat16>(from.part(box), rows, pixels, channels, to);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "cpu/conv/kernels/strip.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/simd-inl.h"
+#include "cpu/conv/kernels/places-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace retrograd::cpu::HWY_NAMESPACE {
@@ -17,35 +17,10 @@ using conv::Strips;
 // With up to 7 filter vectors and a source, 7 sums fill 16 registers.
 constexpr int kPixels = kRegisters == 32 ? 14 : 7;
 
-// Visits `Count` places, `step` apart. Left to itself, the compiler keeps every multiple of the step on the
-// stack.
-template <int Count, class Visit>
-HWY_INLINE void for_each_place(std::uintptr_t place, std::uintptr_t step, const Visit& visit) {
-  RETROGRAD_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    if (i > 0 && i % 3 == 0) {
-      place += 3 * step;
-      asm("" : "+r"(place));
-    }
-    asm("" : "+r"(step));
-    if (!visit(i, reinterpret_cast<float*>(place + i % 3 * step)))
-      return;  // NOLINT(performance-no-int-to-ptr)
-  }
-}
-
 HWY_INLINE std::uintptr_t bytes(Index floats) { return static_cast<std::uintptr_t>(floats) * sizeof(float); }
-HWY_INLINE std::uintptr_t address(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
 HWY_INLINE std::uintptr_t source_at(const Strips& strips, Index y, Index c) {
   return address(strips.source.data) + bytes(strips.first_source + y * strips.source.row + c);
-}
-
-template <int Count>
-HWY_INLINE void request(std::uintptr_t place, std::uintptr_t step) {
-  for_each_place<Count>(place, step, [](int /*i*/, const float* line) HWY_ATTR {
-    conv::request_line(address(line));
-    return true;
-  });
 }
 
 template <int Taps, int Pixels>
@@ -54,16 +29,10 @@ HWY_INLINE void add_row(std::uintptr_t source, std::uintptr_t step, std::uint32_
   V weights[Taps];
   RETROGRAD_UNROLL
   for (Index t = 0; t < Taps; ++t) weights[t] = hn::Load(D(), filter + t * kLanes);
-  // The same goes for each bit of `present`.
+  // Or the compiler would keep each bit of `present` on the stack.
   asm volatile("" : "+r"(present));
   for_each_place<Pixels + Taps - 1>(source, step, [&](int j, const float* from) HWY_ATTR {
-    if (HWY_UNLIKELY((present & (1U << j)) == 0)) return true;
-    V value = load(from);
-    pin(value);  // Or it would be loaded again for each tap.
-    RETROGRAD_UNROLL
-    for (int t = Taps - 1; t >= 0; --t) {
-      if (j - t >= 0 && j - t < Pixels) add_product(value, weights[t], sums[j - t]);
-    }
+    if (HWY_LIKELY((present & (1U << j)) != 0)) add_source(load(from), j, weights, sums);
     return true;
   });
 }
@@ -95,14 +64,6 @@ HWY_INLINE void sum_strip(const Strips& strips, Index u, Index c, const float* f
   }
 }
 
-template <class T, int Pixels>
-HWY_INLINE void store_sums(const V (&sums)[Pixels], Index pixels, std::uintptr_t to, std::uintptr_t step) {
-  for_each_place<Pixels>(to, step, [&](int p, void* sum) HWY_ATTR {
-    store(sums[p], static_cast<T*>(sum));
-    return p + 1 != pixels;
-  });
-}
-
 template <int Taps, int Pixels>
 HWY_NOINLINE void multiply_strips(const Strips& strips) {
   for (Index u = 0; u < strips.count; ++u) {
@@ -113,10 +74,12 @@ HWY_NOINLINE void multiply_strips(const Strips& strips) {
       const auto step = static_cast<std::uintptr_t>(strips.sums.column);
       // The row that the next strip will be the first to read.
       if (strips.fetches_sources) {
-        request<Pixels>(source_at(strips, (u + 1) * strips.row_step + strips.filter_rows.back().row, c),
-                        bytes(strips.source.column));
+        request_places<Pixels>(
+            source_at(strips, (u + 1) * strips.row_step + strips.filter_rows.back().row, c),
+            bytes(strips.source.column));
       }
-      if (strips.fetches_sums) request<Pixels>(to + static_cast<std::uintptr_t>(strips.sums.row), step);
+      if (strips.fetches_sums)
+        request_places<Pixels>(to + static_cast<std::uintptr_t>(strips.sums.row), step);
       V sums[Pixels];
       sum_strip<Taps>(strips, u, c, filter, sums);
       Index pixels = strips.pixels;
@@ -129,11 +92,11 @@ HWY_NOINLINE void multiply_strips(const Strips& strips) {
         });
       }
       if (strips.sums.dtype == DType::float32) {
-        store_sums<float>(sums, pixels, to, step);
+        store_places<float>(sums, pixels, to, step);
       } else if (strips.sums.dtype == DType::float16) {
-        store_sums<Float16>(sums, pixels, to, step);
+        store_places<Float16>(sums, pixels, to, step);
       } else {
-        store_sums<BFloat16>(sums, pixels, to, step);
+        store_places<BFloat16>(sums, pixels, to, step);
       }
     }
   }

@@ -1,0 +1,232 @@
+// Depthwise layers with a wide filter and no stride. They have enough arithmetic to pay for copying their
+// sources into sheets, and to hide the wait for the next sheet's memory.
+#include <algorithm>
+
+#include "core/text.h"
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/kernels/sheet.h"
+#include "cpu/conv/tasks.h"
+
+namespace retrograd::cpu::conv {
+namespace {
+
+// These bound a sheet. Beyond the first-level cache is no loss, since a strip moves down it.
+constexpr Index kBlockPixels = 2048;
+constexpr Index kBlockColumns = 64;
+constexpr Index kMostRowTaps = 64;
+
+// The sources that some targets read, counted from the first one's first tap.
+struct Reads {
+  Reads(const Axis& axis, Direction direction, Range targets) {
+    const ConvAxis& forward = axis.forward;
+    const Index first =
+        targets.begin +
+        (direction == Direction::forward ? -forward.pad_before : forward.pad_before - (forward.taps - 1));
+    existing = steps_within({0, axis.source}, first, 1, targets.size() + forward.taps - 1);
+    span = {first + existing.begin, existing.size()};
+  }
+
+  Range existing;
+  Span span{};
+};
+
+Index strip_pixels(const Axis& columns) {
+  const Index most = most_sheet_pixels(static_cast<int>(columns.forward.taps));
+  return std::max<Index>(even_piece(columns.target, most), kLeastSheetPixels);
+}
+
+class Run {
+ public:
+  Run(const Layer& layer, const Call& call)
+      : layer_(layer),
+        call_(call),
+        is_far_(call.is_far(layer)),
+        strip_(strip_pixels(layer.columns)),
+        in_place_(call.epilogue.is_plain() && call.epilogue.target.is_channels_last() &&
+                  layer.groups % layer.kernels.lanes == 0),
+        kernel_(sheet_kernel(layer.kernels.isa, layer.columns.forward.taps, strip_,
+                             in_place_ ? call.epilogue.target.dtype : DType::float32)),
+        slab_(choose_slab()),
+        slabs_(ceil_div(layer.groups, slab_)),
+        // A strip skips zeros by where it starts, so that depends on the layer alone.
+        columns_(even_piece(layer.columns.target, kBlockColumns, strip_)),
+        across_(ceil_div(layer.columns.target, columns_)),
+        rows_(choose_rows()),
+        down_(ceil_div(layer.rows.target, rows_)),
+        row_step_((columns_ + layer.columns.forward.taps - 1) * kSheetChannels) {
+    sheet_ =
+        scratch_.add<float>(std::min(rows_ + layer.rows.forward.taps - 1, layer.rows.source) * row_step_);
+    sums_ = scratch_.add<float>(in_place_ ? 0 : rows_ * columns_ * slab_ + kSlack);
+  }
+
+  void operator()() const {
+    call_.team.run(tasks(), scratch_.bytes(),
+                   [this](Index task, std::byte* scratch) { compute(task, scratch); });
+  }
+
+ private:
+  [[nodiscard]] Index tasks() const { return call_.batch * down_ * across_ * slabs_; }
+
+  // The epilogue is fastest on long runs of the target's memory, and small maps need many channels to pay for
+  // a task.
+  [[nodiscard]] Index choose_slab() const {
+    constexpr Index kLeastFloats = 16384;
+    const Index least = call_.epilogue.target.is_channels_last() ? 64 : kSheetChannels;
+    const Index pixels = layer_.rows.target * layer_.columns.target;
+    Index slab = even_piece(layer_.groups, std::max(least, kLeastFloats / pixels), kSheetChannels);
+    while (slab > kSheetChannels && pixels <= kBlockPixels &&
+           !call_.team.is_even(call_.batch * ceil_div(layer_.groups, slab)))
+      slab -= kSheetChannels;
+    return slab;
+  }
+
+  [[nodiscard]] Index choose_rows() const {
+    const Index most = std::max<Index>(kBlockPixels / columns_, 1);
+    for (Index down = ceil_div(layer_.rows.target, most);; ++down) {
+      const Index rows = ceil_div(layer_.rows.target, down);
+      if (rows <= layer_.rows.forward.taps ||
+          call_.team.is_even(call_.batch * ceil_div(layer_.rows.target, rows) * across_ * slabs_))
+        return rows;
+    }
+  }
+
+  // Where a task's targets and sources lie.
+  struct Place {
+    [[nodiscard]] Box targets(Span some) const { return block.box(block.images.begin, some); }
+    [[nodiscard]] Box sources(Span some) const { return {block.images.begin, rows.span, columns.span, some}; }
+
+    Block block;
+    Range channels;
+    Reads rows;
+    Reads columns;
+  };
+
+  [[nodiscard]] Place place_of(Index task) const {
+    const Index number = task / slabs_;
+    const Index image = number / (down_ * across_);
+    const Block block{{image, image + 1},
+                      piece(number / across_ % down_, rows_, layer_.rows.target),
+                      piece(number % across_, columns_, layer_.columns.target)};
+    return {block, piece(task % slabs_, slab_, layer_.groups),
+            Reads(layer_.rows, layer_.direction, block.rows),
+            Reads(layer_.columns, layer_.direction, block.columns)};
+  }
+
+  // The hardware sees no stream in one line of each pixel.
+  void look_ahead(const Place& next, Index channel, Sheet& sheet) const {
+    Box sources = next.sources({channel, 1});
+    // The rows above were read for the block above.
+    sources.rows.first += std::max<Index>(sources.rows.count - sheet.rows, 0);
+    const bool reads = call_.source.is_channels_last() && sources.rows.count * sources.columns.count > 0;
+    sheet.next_sources = reads ? call_.source.part(sources) : Tensor();
+    if (in_place_) sheet.next_targets = call_.epilogue.target.part(next.targets({channel, 1}));
+  }
+
+  void compute(Index task, std::byte* scratch) const {
+    const Place place = place_of(task);
+    const Patch sources{sheet_.in(scratch), row_step_, kSheetChannels};
+    const Patch buffer{sums_.in(scratch), place.block.columns.size() * slab_, slab_};
+    const Range existing = place.columns.existing;
+    // What earlier calls left in unused lanes may be slow to compute with.
+    const Range kept = place.channels.size() < kSheetChannels ? Range{} : existing;
+    for (Index y = 0; y < place.rows.span.count; ++y) {
+      std::fill(sources.at(y, 0).data, sources.at(y, kept.begin).data, 0.0F);
+      std::fill(sources.at(y, kept.end).data, sources.at(y + 1, 0).data, 0.0F);
+    }
+    Sheet sheet{};
+    sheet.sources = sources.data;
+    sheet.row_step = row_step_;
+    sheet.source_rows = place.rows.existing;
+    sheet.source_columns = existing;
+    sheet.row_taps = layer_.rows.forward.taps;
+    sheet.rows = place.block.rows.size();
+    sheet.columns = place.block.columns.size();
+    const Box targets = place.targets({place.channels.begin, place.channels.size()});
+    const Tensor to = in_place_ ? call_.epilogue.target.part(targets) : Tensor(buffer);
+    sheet.targets = to;
+    for (Index c = place.channels.begin; c < place.channels.end; c += kSheetChannels) {
+      const Span channels{c, std::min(place.channels.end - c, kSheetChannels)};
+      layer_.kernels.load(call_.source, place.sources(channels), sources.at(0, existing.begin));
+      if (is_far_ && c + kSheetChannels < place.channels.end) {
+        look_ahead(place, c + kSheetChannels, sheet);
+      } else if (is_far_ && task + 1 < tasks()) {
+        const Place next = place_of(task + 1);
+        look_ahead(next, next.channels.begin, sheet);
+      }
+      sheet.filter = call_.packed + c * layer_.taps();
+      sheet.channels = channels.count;
+      sheet.targets.data = to.at(0, 0, 0, c - place.channels.begin);
+      kernel_(sheet);
+    }
+    if (!in_place_) layer_.kernels.finish(call_.epilogue, targets, buffer);
+  }
+
+  const Layer& layer_;
+  const Call& call_;
+  bool is_far_;
+  Index strip_;    // Pixels.
+  bool in_place_;  // Whether the kernel stores into the target.
+  SheetKernel kernel_;
+  Index slab_;  // A task's channels.
+  Index slabs_;
+  Index columns_;  // Of a block.
+  Index across_;
+  Index rows_;
+  Index down_;
+  Index row_step_;
+
+  ScratchMap scratch_;
+  Slot<float> sheet_;
+  Slot<float> sums_;
+};
+
+class Sheets final : public Algorithm {
+ public:
+  explicit Sheets(const Layer& layer) : layer_(layer) {}
+
+  [[nodiscard]] double cycles() const override {
+    const auto stores = static_cast<double>(layer_.rows.target * layer_.columns.target);
+    return static_cast<double>(layer_.batch * ceil_div(layer_.groups, layer_.kernels.lanes)) *
+           (0.55 * layer_.rows.products() * layer_.columns.products() + 4 * stores);
+  }
+  [[nodiscard]] Index packed_floats() const override {
+    return round_up(layer_.groups, kSheetChannels) * layer_.taps();
+  }
+  [[nodiscard]] bool finishes_whole_vectors() const override { return true; }
+  [[nodiscard]] std::string describe() const override {
+    return concat("direct, sheets in strips of ", strip_pixels(layer_.columns), " pixels");
+  }
+
+  // As [sheet][tap][channel], with the taps in the order of their sources.
+  void pack(const Filter& filter, float* packed, const Team& team) const override {
+    const Index floats = layer_.taps() * kSheetChannels;
+    const bool flipped = layer_.direction == Direction::backward;
+    team.run(packed_floats() / floats, 0, [&](Index sheet, std::byte* /*scratch*/) {
+      const Range groups = piece(sheet, kSheetChannels, layer_.groups);
+      float* const to = packed + sheet * floats;
+      if (groups.size() < kSheetChannels) std::fill_n(to, floats, 0.0F);
+      filter.load_across_groups(groups, 0, 0, flipped ? to + floats - kSheetChannels : to,
+                                flipped ? -kSheetChannels : kSheetChannels);
+    });
+  }
+
+  void run(const Call& call) const override { Run(layer_, call)(); }
+
+ private:
+  const Layer& layer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Algorithm> make_sheets(const Layer& layer) {
+  const auto applies = [](const Axis& axis) {
+    return !axis.phases.empty() && axis.forward.stride == 1 && axis.forward.dilation == 1;
+  };
+  const Index taps = layer.columns.forward.taps;
+  const bool fits = layer.groups > 1 && layer.depth == 1 && layer.width == 1 && taps % 2 == 1 &&
+                    taps >= kLeastSheetTaps && taps <= kMostSheetTaps &&
+                    layer.rows.forward.taps <= kMostRowTaps;
+  return fits && applies(layer.rows) && applies(layer.columns) ? std::make_unique<Sheets>(layer) : nullptr;
+}
+
+}  // namespace retrograd::cpu::conv
