@@ -1,4 +1,4 @@
-// Depthwise layers, and groups narrower than a vector. A vector then spans several groups, and each lane has
+// Depthwise layers, and groups no wider than a vector. A vector then spans whole groups, and each lane has
 // a filter of its own. Where no stencil fits, the work is cut into strips: sums along a row whose taps lie on
 // neighbouring sources.
 #include <algorithm>
@@ -135,15 +135,14 @@ class Run {
   // arithmetic on each source, it matters more that the sources stay in the first-level cache.
   [[nodiscard]] Index choose_slab() const {
     const bool channels_last = call_.source.is_channels_last() && call_.epilogue.target.is_channels_last();
-    const bool busy =
-        !scheme_.stencil && layer_.taps() >= 16 * layer_.rows.target_step * layer_.columns.target_step;
+    const bool busy = layer_.taps() >= 16 * layer_.rows.target_step * layer_.columns.target_step;
     constexpr Index kPlanarFloats = 16384;
     const Index planes =
         std::clamp<Index>(kPlanarFloats / (layer_.rows.target * layer_.columns.target) / 16 * 16, 16, 128);
     return even_piece(scheme_.channels,
                       !channels_last    ? planes
-                      : busy            ? 64
                       : scheme_.stencil ? 2048
+                      : busy            ? 64
                                         : 512,
                       scheme_.lanes);
   }
@@ -309,6 +308,7 @@ class Lanewise final : public Algorithm {
   void pack(const Filter& filter, float* packed, const Team& team) const override {
     const Index lanes = scheme_.lanes;
     const Index width = layer_.width;
+    if (width == lanes) return pack_whole_vectors(filter, packed, team);
     team.run(scheme_.vectors(), layer_.taps() * lanes * kFloatBytes, [&](Index vector, std::byte* scratch) {
       // The last vector overlaps the one before, as it does in the kernel.
       const Index first = std::max<Index>(std::min(vector * lanes, scheme_.channels - lanes), 0);
@@ -329,6 +329,21 @@ class Lanewise final : public Algorithm {
   void run(const Call& call) const override { Run(layer_, scheme_, call)(); }
 
  private:
+  void pack_whole_vectors(const Filter& filter, float* packed, const Team& team) const {
+    const Index lanes = scheme_.lanes;
+    const Panels vectors(layer_.groups, layer_.width, lanes, 1);
+    filter.for_each_piece(vectors, team, [&](const Panel& vector, Range depth, const float* taps) {
+      float* to = packed + vector.start * scheme_.vector_floats + depth.begin * scheme_.plane_floats;
+      for (Index k = 0; k < depth.size(); ++k) {
+        for (const Index a : scheme_.row_taps) {
+          for (const Index b : scheme_.column_taps)
+            to = std::copy_n(taps + ((a * layer_.columns.forward.taps + b) * depth.size() + k) * lanes, lanes,
+                             to);
+        }
+      }
+    });
+  }
+
   // From taps[tap][group] to one lane of each group.
   void scatter(const float* taps, Index groups, float* to) const {
     for (const Index a : scheme_.row_taps) {
@@ -352,7 +367,9 @@ std::unique_ptr<Algorithm> make_lanewise(const Layer& layer) {
   };
   const bool narrow = layer.width == layer.depth && layer.width < layer.kernels.lanes &&
                       std::has_single_bit(static_cast<std::uint64_t>(layer.width));
-  const bool fits = layer.groups > 1 && (layer.width == 1 || narrow);
+  // With more channels in a group, the register tile is faster than a stencil.
+  const bool one_vector = layer.width == layer.kernels.lanes && find_stencil(layer);
+  const bool fits = layer.groups > 1 && (layer.width == 1 || narrow || one_vector);
   return fits && applies(layer.rows) && applies(layer.columns) ? std::make_unique<Lanewise>(layer) : nullptr;
 }
 

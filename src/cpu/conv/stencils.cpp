@@ -64,12 +64,13 @@ void point_at(const Tensor& tensor, const Places& rows, Index u, const Places& c
 }  // namespace
 
 std::optional<std::size_t> find_stencil(const Layer& layer) {
-  for (std::size_t i = 0; layer.depth == 1 && layer.width == 1 && i < kStencils.size(); ++i) {
+  for (std::size_t i = 0; layer.depth == layer.width && i < kStencils.size(); ++i) {
     const auto fits = [&stencil = kStencils[i]](const Axis& axis) {
       return axis.forward.taps == stencil.taps && axis.forward.dilation == 1 &&
              axis.source_step == stencil.source_step && axis.target_step == stencil.target_step;
     };
     const Index parity = layer.rows.forward.pad_before % layer.rows.target_step;
+    if (layer.width > 1 && kStencils[i].taps != kGroupedTaps) continue;
     if (fits(layer.rows) && fits(layer.columns) && kStencils[i].parity == parity) return i;
   }
   return std::nullopt;
@@ -86,7 +87,7 @@ void run_stencil(const Layer& layer, std::size_t index, const LaneWork& work, fl
   const Cover across(stencil, stencil.columns, layer.columns, layer.direction, work.block.columns,
                      work.sources.columns);
   const Tensor from(work.from);
-  const StencilKernel kernel = stencil_kernel(layer.kernels.isa, index, work.to.dtype);
+  const StencilKernel kernel = stencil_kernel(layer.kernels.isa, index, layer.width, work.to.dtype);
   const auto lead = [&](bool wanted, const Tensor& tensor, Index step) {
     return wanted && tensor.column == work.channels * tensor.channel ? std::max(step, kLeastLead) : 0;
   };
@@ -96,6 +97,7 @@ void run_stencil(const Layer& layer, std::size_t index, const LaneWork& work, fl
   patches.source_step = across.sources.step * from.column;
   patches.target_step = across.targets.step * work.to.column;
   patches.filter = work.filter;
+  patches.group = layer.width;
   patches.channels = work.channels;
   patches.source_lead = lead(work.fetches_sources, from, patches.source_step);
   patches.target_lead = lead(work.fetches_targets, work.to, patches.target_step);

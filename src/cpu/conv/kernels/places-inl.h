@@ -50,6 +50,17 @@ HWY_INLINE void add_source(V value, Index j, const V (&weights)[Taps], V (&sums)
   }
 }
 
+// Moves each sum to the lane below, round and round within its group. That takes far fewer shuffles than
+// moving the sources would.
+template <int Pixels>
+HWY_INLINE void turn(Index group, V (&sums)[Pixels]) {
+  const auto lanes = hn::Iota(Words(), 0);
+  const auto within = hn::Set(Words(), static_cast<std::uint32_t>(group - 1));
+  const auto above = hn::IndicesFromVec(D(), hn::BitwiseIfThenElse(within, hn::Iota(Words(), 1), lanes));
+  RETROGRAD_UNROLL
+  for (int p = 0; p < Pixels; ++p) sums[p] = hn::TableLookupLanes(sums[p], above);
+}
+
 // Stores at most `pixels` sums.
 template <class T, int Pixels>
 HWY_INLINE void store_places(const V (&sums)[Pixels], Index pixels, std::uintptr_t to, std::uintptr_t step) {

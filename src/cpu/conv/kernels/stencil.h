@@ -1,6 +1,6 @@
-// A small depthwise filter over a fixed patch of targets, run along the channels. With so few products for
-// each value, any test or address sum in that loop would cost more than they do. So every pixel comes by a
-// pointer: one beyond the border points at zeros, or at a place that nobody reads.
+// A small depthwise or grouped filter over a fixed patch of targets, run along the channels. With so few
+// products for each value, any test or address sum in that loop would cost more than they do. So every pixel
+// comes by a pointer: one beyond the border points at zeros, or at a place that nobody reads.
 #pragma once
 
 #include <array>
@@ -45,6 +45,9 @@ inline constexpr std::array<Stencil, 7> kStencils{{{3, 1, 1, 2, 4},
                                                    {3, 2, 1, 1, 4},
                                                    {5, 2, 1, 1, 3}}};
 
+// Wider filters serve depthwise layers only.
+inline constexpr int kGroupedTaps = 3;
+
 // `count` patches side by side.
 struct Patches {
   static constexpr int kMostSources = 45;
@@ -56,7 +59,8 @@ struct Patches {
   Index source_step;  // Bytes from one patch to the next.
   Index target_step;
 
-  const float* filter;  // As [vector][row][column][lane].
+  const float* filter;  // As [vector][source channel of the group][row][column][lane].
+  Index group;          // Its channels, on either side.
   Index channels;       // At least a vector. A last, partial vector overlaps the one before.
   // How many bytes ahead to request memory, or 0. The pixels of a row must then be adjacent.
   Index source_lead;
@@ -64,7 +68,7 @@ struct Patches {
 };
 
 using StencilKernel = void (*)(const Patches& patches);
-// For kStencils[index], and targets of `dtype`.
-StencilKernel stencil_kernel(Isa isa, std::size_t index, DType dtype);
+// For kStencils[index], groups of `group` channels and targets of `dtype`.
+StencilKernel stencil_kernel(Isa isa, std::size_t index, Index group, DType dtype);
 
 }  // namespace retrograd::cpu::conv

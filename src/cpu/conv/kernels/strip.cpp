@@ -37,17 +37,6 @@ HWY_INLINE void add_row(std::uintptr_t source, std::uintptr_t step, std::uint32_
   });
 }
 
-// Moves each sum to the lane below, round and round within its group. That takes far fewer shuffles than
-// moving the sources would.
-template <int Pixels>
-HWY_INLINE void turn(Index group, V (&sums)[Pixels]) {
-  const auto lanes = hn::Iota(Words(), 0);
-  const auto within = hn::Set(Words(), static_cast<std::uint32_t>(group - 1));
-  const auto above = hn::IndicesFromVec(D(), hn::BitwiseIfThenElse(within, hn::Iota(Words(), 1), lanes));
-  RETROGRAD_UNROLL
-  for (int p = 0; p < Pixels; ++p) sums[p] = hn::TableLookupLanes(sums[p], above);
-}
-
 template <int Taps, int Pixels>
 HWY_INLINE void sum_strip(const Strips& strips, Index u, Index c, const float* filter, V (&sums)[Pixels]) {
   RETROGRAD_UNROLL
