@@ -132,6 +132,36 @@ TEST(Conv, TensorsBeyondTheCachesAreFetchedAheadWithoutHarm) {
     const Padding padding = Padding::same();
     expect_exact({{1, 80, 130, 130}, {80, 1, taps, taps}, {.padding = padding, .groups = 80}});
   }
+  expect_exact({{2, 96, 90, 90}, {4, 96, 1, 1}});
+}
+
+TEST(Conv, GroupsOfAnyPowerOfTwoWorkInStencils) {
+  for (const Index width : {2, 4, 8, 16}) {
+    for (const Index stride : {1, 2}) {
+      const ConvOptions options{.stride = {stride, stride}, .padding = Padding::symmetric(1, 1), .groups = 9};
+      expect_exact({{2, 9 * width, 7, 10}, {9 * width, width, 3, 3}, options});
+    }
+  }
+}
+
+TEST(Conv, PointwiseLayersGiveTheSameBitsInBothLayouts) {
+  for_each_round(30, [](Random& random) {
+    const Index inputs = random.pick<Index>({33, 47, 48, 96});
+    const ConvShape shape{{random.between(1, 3), inputs, random.between(14, 30), random.between(14, 30)},
+                          {random.pick<Index>({1, 7, 16, 40, 300}), inputs, 1, 1}};
+    const DType dtype = any_fast_type(random);
+    ConvCase call(shape, dtype, random, Layout::channels_first);
+    call.fill_normal(random);
+    if (random.chance(0.3)) call.add.emplace(dtype, shape.input).fill_integers(random);
+    if (random.chance(0.3)) call.gate.emplace(dtype, shape.input).fill_integers(random);
+    for_each_isa([&] {
+      ThreadExecutor executor(random.between(1, 7));
+      call.dx = Tensor(dtype, shape.input, Layout::channels_last);
+      const Tensor expected = call.by_plan();
+      call.dx = Tensor(dtype, shape.input, Layout::channels_first);
+      ASSERT_TRUE(equal(call.by_plan(&executor), expected)) << call;
+    });
+  });
 }
 
 TEST(Conv, EmptyTensorsWork) {

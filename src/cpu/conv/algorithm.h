@@ -22,8 +22,9 @@ struct Call {
   // more by requesting them than it saves.
   [[nodiscard]] bool is_far(const Layer& layer) const {
     constexpr Index kFarBytes = Index{5} << 20;
-    const Index targets = batch * layer.rows.target * layer.columns.target * layer.groups * layer.width;
-    return targets * element_size(epilogue.target.dtype) > kFarBytes;
+    const Index floats = std::max(layer.rows.target * layer.columns.target * layer.width,
+                                  layer.rows.source * layer.columns.source * layer.depth);
+    return batch * layer.groups * floats * element_size(source.dtype) > kFarBytes;
   }
 
   const float* packed;

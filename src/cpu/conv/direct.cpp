@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "cpu/conv/algorithm.h"
+#include "cpu/conv/planar.h"
 #include "cpu/conv/window.h"
 
 namespace retrograd::cpu::conv {
@@ -68,6 +69,8 @@ class Run {
         blocks_(choose_blocks(layer, panels, call)),
         slabs_(layer, panels, blocks_.size(), call.team.size(), kStartCost),
         bunch_(choose_bunch()),
+        streams_(panels.vectors() * layer.kernels.lanes * panel_depth > cache_floats() / 4),
+        is_far_(call.is_far(layer)),
         in_place_(call.epilogue.is_bypassed() && layer.width % layer.kernels.lanes == 0) {
     if (!call.source.is_native() || layer.rows.meets_padding || layer.columns.meets_padding) {
       window_.emplace(layer, blocks_, slabs_.most_groups * layer.depth);
@@ -224,7 +227,7 @@ class Run {
     for (Index n = block.images.begin; n < block.images.end; ++n) {
       lookahead.push(call_.epilogue, block.box(n, layer_.targets_of(panels_, bunch)));
     }
-    if (task + 1 == tasks()) return;
+    if (task + 1 == tasks() || !is_far_) return;
     const Index next_slab = (task + 1) % slabs_.size();
     const Block next = blocks_[(task + 1) / slabs_.size()];
     Block sources = next.sources(layer_);
@@ -257,9 +260,11 @@ class Run {
       if (sources != nullptr) {
         look_ahead(task, block, bunch, own, lookahead);
         lookahead.pace(bunch.size() * list.depth / layer_.kernels.tile_pixels(panels_[first].vectors));
-        for (Index i = bunch.begin; i < bunch.end; ++i) {
+        for (Index i = bunch.begin; i < bunch.end;) {
           const Panel& panel = panels_[i];
-          multiply(panel, sources + (panel.group * layer_.depth - channels.first),
+          const Index count = panels_at_once({i, bunch.end});
+          i += count;
+          multiply(panel, count, sources + (panel.group * layer_.depth - channels.first),
                    sums + (panel.start - panels_[first].start) * layer_.kernels.lanes, list, lookahead);
         }
       }
@@ -286,25 +291,41 @@ class Run {
     }
   }
 
-  void multiply(const Panel& panel, const float* sources, float* sums, const PixelList& list,
+  // A shallow sum is too short to pay for setting up its tile, unless that serves several panels.
+  [[nodiscard]] Index panels_at_once(Range some) const {
+    const bool shallow = panel_depth_ <= (layer_.kernels.registers == 32 ? 64 : 128) && panel_depth_ % 4 == 0;
+    if (!shallow || segments_.size() > 1 || layer_.groups > 1 || streams_) return 1;
+    const Index vectors = panels_[some.begin].vectors;
+    Index count = 1;
+    while (count < some.size() && panels_[some.begin + count].vectors == vectors) ++count;
+    return count;
+  }
+
+  void multiply(const Panel& panel, Index count, const float* sources, float* sums, const PixelList& list,
                 Lookahead& lookahead) const {
     const Index lanes = layer_.kernels.lanes;
     const float* const filter = call_.packed + panel.start * lanes * panel_depth_;
-    const bool streams = panels_.vectors() * lanes * panel_depth_ > cache_floats() / 4;
     for (const Chunk& chunk : chunks_) {
       const Index first = chunk.phase > 0 ? list.phase_ends[chunk.phase - 1] : 0;
-      layer_.kernels.multiply(
-          {.source = sources,
-           .source_offsets = list.sources + first,
-           .sums = sums,
-           .sum_offsets = list.sums + first,
-           .pixels = list.phase_ends[chunk.phase] - first,
-           .panel = filter + chunk.depth.begin * panel.vectors * lanes,
-           .vectors = panel.vectors,
-           .segments = std::span(segments_).subspan(chunk.segments.begin, chunk.segments.size()),
-           .accumulate = chunk.accumulate,
-           .streams = streams,
-           .lookahead = &lookahead});
+      const Product product{
+          .source = sources,
+          .source_offsets = list.sources + first,
+          .sums = sums,
+          .sum_offsets = list.sums + first,
+          .pixels = list.phase_ends[chunk.phase] - first,
+          .panel = filter + chunk.depth.begin * panel.vectors * lanes,
+          .vectors = panel.vectors,
+          .segments = std::span(segments_).subspan(chunk.segments.begin, chunk.segments.size()),
+          .accumulate = chunk.accumulate,
+          .streams = streams_,
+          .lookahead = &lookahead};
+      if (count == 1) {
+        layer_.kernels.multiply(product);
+      } else {
+        constexpr Index kLeadPixels = 12;
+        const bool fetches = is_far_ && in_place_ && count == panels_.size();
+        layer_.kernels.multiply_across(product, count, fetches ? kLeadPixels * layer_.width : 0);
+      }
     }
   }
 
@@ -314,7 +335,9 @@ class Run {
   const Call& call_;
   Blocks blocks_;
   Slabs slabs_;
-  Index bunch_;                   // Panels that are finished together.
+  Index bunch_;   // Panels that are finished together.
+  bool streams_;  // Whether the filter is too large to stay in the cache.
+  bool is_far_;
   bool in_place_;                 // Whether the tile stores into the target.
   std::optional<Window> window_;  // Without one, it reads the source where that lies.
   std::vector<Segment> segments_;
@@ -352,7 +375,10 @@ class Direct final : public Algorithm {
     filter.pack_taps(panels_, taps_, packed, team);
   }
 
-  void run(const Call& call) const override { Run(layer_, panels_, panel_depth(), call)(); }
+  void run(const Call& call) const override {
+    if (is_planar(layer_, call)) return run_planar(layer_, panels_, call);
+    Run(layer_, panels_, panel_depth(), call)();
+  }
 
  private:
   [[nodiscard]] Index panel_depth() const { return std::ssize(taps_) * layer_.depth; }

@@ -79,6 +79,11 @@ class Lookahead {
     return interval_;
   }
 
+  // For a kernel that does not count the work itself.
+  [[gnu::always_inline]] void keep_pace(Index work) {
+    for (until_step_ -= work; until_step_ < 0;) until_step_ += step();
+  }
+
  private:
   static constexpr Index kLinesPerStep = 4;
   static constexpr Index kLeastInterval = 4;
@@ -91,6 +96,7 @@ class Lookahead {
   };
 
   Index interval_ = kLeastInterval;
+  Index until_step_ = 0;
   std::uintptr_t next_ = 0;
   std::uintptr_t end_ = 0;
   std::size_t head_ = 0;

@@ -49,9 +49,11 @@ constexpr Index pixels_in_tile(Index vectors, Index registers) {
 
 struct TileKernels {
   [[nodiscard]] Index tile_pixels(Index vectors) const { return pixels_in_tile(vectors, registers); }
-  // How many panels `vectors` make. With 16 registers, an odd one out joins a pair.
+  // How many panels `vectors` make. With 16 registers, threes need the fewest loads, or else an odd one out
+  // joins a pair.
   [[nodiscard]] Index panels_for(Index vectors) const {
-    return registers == 32 || vectors == 1 ? ceil_div(vectors, registers / 8) : vectors / 2;
+    if (registers == 32 || vectors == 1) return ceil_div(vectors, registers / 8);
+    return vectors / (vectors % 3 == 0 ? 3 : 2);
   }
   // Long sums are cut into chunks that each start from zero: that bounds the rounding error, and keeps the
   // chunk's part of a panel in the first-level cache.
@@ -62,6 +64,10 @@ struct TileKernels {
   Index lanes;
   Index registers;
   void (*multiply)(const Product& product);
+  // For one short segment, whose depth is a multiple of 4, and `panels` of one width. Each tile takes
+  // them all in turn, so it is set up once and its pixels reach memory whole. Unless `lead` is 0, the sums
+  // are requested as many floats ahead, and must have no gaps.
+  void (*multiply_across)(const Product& product, Index panels, Index lead);
   // to[i * to_step + j] += from[i * from_step + j], for i < count and j < length. The runs may overlap in
   // `to`, which needs kSlack.
   void (*add_runs)(const float* from, Index from_step, float* to, Index to_step, Index count, Index length);

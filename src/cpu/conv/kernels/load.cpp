@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/conv/kernels/kernels.h"
+#include "cpu/conv/kernels/planar.h"
 #include "cpu/conv/kernels/sheet.h"
 #include "cpu/targets.h"
 
@@ -31,13 +32,13 @@ HWY_INLINE void copy_pixels(const Tensor from, Index pixels, Index channels, con
   }
 }
 
-// For a sheet, whose pixels are too short to pay for a loop.
-template <class T>
+// For sheets and bands, whose pixels are too short to pay for a loop.
+template <class T, Index Channels>
 HWY_INLINE void copy_lines(const Tensor from, Index pixels, Index /*channels*/, const Patch to) {
   for (Index x = 0; x < pixels; ++x) {
     const auto* const source = reinterpret_cast<const T*>(from.data + x * from.column);
     RETROGRAD_UNROLL
-    for (Index c = 0; c < conv::kSheetChannels; c += kLanes) store(load(source + c), to.at(0, x, c).data);
+    for (Index c = 0; c < Channels; c += kLanes) store(load(source + c), to.at(0, x, c).data);
   }
 }
 
@@ -79,11 +80,12 @@ HWY_INLINE void load_typed(Tensor from, Index rows, Index pixels, Index channels
   if (from.is_channels_last() && from.column == channels * kElement && to.column == channels) {
     channels *= std::exchange(pixels, 1);
   }
-  const auto copy =
-      !from.is_channels_last()
-          ? (from.column == kElement ? copy_rows<transpose_pixels<T>> : copy_rows<copy_pixels<T, false>>)
-      : channels == conv::kSheetChannels ? copy_rows<copy_lines<T>>
-                                         : copy_rows<copy_pixels<T, true>>;
+  constexpr Index kBand = conv::kBandVectors * kLanes;
+  auto* copy = copy_rows<copy_pixels<T, true>>;
+  if (channels == conv::kSheetChannels) copy = copy_rows<copy_lines<T, conv::kSheetChannels>>;
+  if (channels == kBand) copy = copy_rows<copy_lines<T, kBand>>;
+  if (!from.is_channels_last())
+    copy = from.column == kElement ? copy_rows<transpose_pixels<T>> : copy_rows<copy_pixels<T, false>>;
   copy(from, rows, pixels, channels, to);
 }
 

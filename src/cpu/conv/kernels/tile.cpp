@@ -137,6 +137,59 @@ void multiply(const Product& product) {
   tiles_from<most_pixels(Vectors), Vectors>(0, product, ahead);
 }
 
+template <int Pixels, int Vectors>
+HWY_NOINLINE void tile_across(const Product& product, Index first, Index panels, Index lead) {
+  constexpr Index kRow = Index{Vectors} * kLanes;
+  constexpr Index kUnroll = 4;
+  const float* sources[Pixels];
+  RETROGRAD_UNROLL
+  for (int p = 0; p < Pixels; ++p)
+    sources[p] = product.source + (product.source_offsets[first + p] + product.segments[0].source);
+  const Index depth = product.segments[0].depth;
+  const Index* const offsets = product.sum_offsets + first;
+  const float* filter = product.panel;
+  auto ahead = reinterpret_cast<std::uintptr_t>(product.sums + offsets[0]) +
+               static_cast<std::uintptr_t>(lead) * sizeof(float);
+  for (float *to = product.sums, *const end = to + panels * kRow; to != end; to += kRow) {
+    if (lead != 0) {
+      RETROGRAD_UNROLL
+      for (std::size_t i = 0; i < sizeof(V) * Pixels * Vectors; i += kCacheLine)
+        conv::request_line(ahead + i);
+      ahead += sizeof(V) * Pixels * Vectors;
+    }
+    product.lookahead->keep_pace(depth);
+    V sums[Pixels][Vectors];
+    RETROGRAD_UNROLL
+    for (int i = 0; i < Pixels * Vectors; ++i) sums[i / Vectors][i % Vectors] = zero();
+    Index k = 0;
+    do {
+      RETROGRAD_UNROLL
+      for (Index i = 0; i < kUnroll; ++i, ++k, filter += kRow) multiply_add(sources, k, filter, sums);
+    } while (k != depth);
+    RETROGRAD_UNROLL
+    for (int p = 0; p < Pixels; ++p) {
+      float* const pixel = to + offsets[p];
+      RETROGRAD_UNROLL
+      for (Index v = 0; v < Vectors; ++v) store(sums[p][v], pixel + v * kLanes);
+    }
+  }
+}
+
+template <int Pixels, int Vectors>
+void tiles_across(Index first, const Product& product, Index panels, Index lead) {
+  for (; product.pixels - first >= Pixels; first += Pixels)
+    tile_across<Pixels, Vectors>(product, first, panels, lead);
+  if constexpr (Pixels > 1) tiles_across<Pixels / 2, Vectors>(first, product, panels, lead);
+}
+
+template <int Vectors = kMostVectors>
+void multiply_across(const Product& product, Index panels, Index lead) {
+  if constexpr (Vectors > 1) {
+    if (product.vectors < Vectors) return multiply_across<Vectors - 1>(product, panels, lead);
+  }
+  tiles_across<most_pixels(Vectors), Vectors>(0, product, panels, lead);
+}
+
 void add_runs(const float* from, Index from_step, float* to, Index to_step, Index count, Index length) {
   // Runs are taken far enough apart that no load overlaps a store in flight.
   const Index apart = ceil_div(round_up(length, kLanes), to_step);
@@ -158,7 +211,9 @@ void scale_rows(float* data, Index rows, Index vectors, const float* factors) {
   }
 }
 
-conv::TileKernels tile_table() { return {kLanes, kRegisters, multiply<>, add_runs, scale_rows}; }
+conv::TileKernels tile_table() {
+  return {kLanes, kRegisters, multiply<>, multiply_across<>, add_runs, scale_rows};
+}
 
 }  // namespace
 }  // namespace retrograd::cpu::HWY_NAMESPACE
