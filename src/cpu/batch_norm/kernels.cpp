@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/buffer.h"
 #include "cpu/targets.h"
 #include "cpu/tiles/prefetch.h"
 #define HWY_TARGET_INCLUDE "cpu/batch_norm/kernels.cpp"
@@ -25,37 +26,56 @@ template <class T, bool Gated, bool Summing>
 class Cursor {
  public:
   HWY_INLINE explicit Cursor(const BatchNormTile& tile)
-      : tile_(tile),
+      : dy_(tile.dy),
+        x_(tile.x),
+        gate_(tile.gate),
+        dx_(tile.dx),
         lead_(prefetch_distance<T>(tile.extent.columns, (tile.dx.data ? tile.dx : tile.x).stride)) {}
 
   // One vector, or its first `count` lanes if that is given. dx may be any input, so it is written last.
   template <class... Count>
   HWY_INLINE void step(Index at, V mean, V factor, Sums& sums, Count... count) const {
-    V dy = load(reach(tile_.dy, at), count...);
-    if constexpr (Gated) dy = hn::IfThenElseZero(hn::Gt(load(reach(tile_.gate, at), count...), zero()), dy);
+    V dy = load(dy_.place + at, count...);
+    if constexpr (Gated) dy = hn::IfThenElseZero(hn::Gt(load(gate_.place + at, count...), zero()), dy);
     if constexpr (Summing) {
-      V centred = hn::Sub(load(reach(tile_.x, at), count...), mean);
+      V centred = hn::Sub(load(x_.place + at, count...), mean);
       // Past the end, 0 times an infinite mean would spoil the sum.
       ((centred = hn::IfThenElseZero(hn::FirstN(D(), count), centred)), ...);
       sums = {hn::MulAdd(dy, centred, sums.scale), hn::Add(dy, sums.bias)};
-      if (tile_.dx.data == nullptr) return;
+      if (dx_.place == nullptr) return;
     }
-    store(hn::Mul(dy, factor), reach(tile_.dx, at), count...);
+    store(hn::Mul(dy, factor), dx_.place + at, count...);
   }
 
-  HWY_INLINE void next_row() { ++row_; }
+  // A line of each tensor, some way beyond `at`.
+  HWY_INLINE void request(Index at) const {
+    const Index bytes = at * Index{sizeof(T)} + lead_;
+    prefetch(dy_.place, bytes);
+    if constexpr (Gated) prefetch(gate_.place, bytes);
+    if constexpr (Summing) prefetch(x_.place, bytes);
+    if (!Summing || dx_.place != nullptr) prefetch(dx_.place, bytes);
+  }
+
+  HWY_INLINE void next_row() {
+    dy_.place += dy_.stride;
+    x_.place += x_.stride;
+    gate_.place += gate_.stride;
+    dx_.place += dx_.stride;
+  }
 
  private:
-  [[nodiscard]] HWY_INLINE T* reach(const Rows& rows, Index at) const {
-    T* const address = rows.row<T>(row_) + at;
-    prefetch(address, lead_);
-    return address;
-  }
+  struct Walk {
+    HWY_INLINE explicit Walk(const Rows& rows) : place(rows.row<T>(0)), stride(rows.data ? rows.stride : 0) {}
 
-  // A copy, which the stores to dx cannot alias.
-  BatchNormTile tile_;
+    T* place;
+    Index stride;
+  };
+
+  Walk dy_;
+  Walk x_;
+  Walk gate_;
+  Walk dx_;
   Index lead_;
-  Index row_ = 0;
 };
 
 // Adds up the even lanes into `even` and the odd ones into `odd`.
@@ -107,10 +127,12 @@ void by_packed_row(const BatchNormTile& tile, const BatchNormState& shared_state
 
 template <class T, bool Gated, bool Summing>
 void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index step) {
+  // The hardware follows one long run.
+  const bool requests = !tile.is_packed();
   constexpr Index kPair = Index{2} * kLanes;
   const BatchNormState state = shared_state;
   const auto [rows, columns] = tile.extent;
-  if (step == 1 && columns >= kLanes && columns < kSumDepth * kLanes && tile.is_packed()) {
+  if (step == 1 && columns >= kLanes && columns < kSumDepth * kLanes && !requests) {
     return by_packed_row<T, Gated, Summing>(tile, state);
   }
   Cursor<T, Gated, Summing> cursor(tile);
@@ -123,6 +145,7 @@ void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index
       Sums first{zero(), zero()};
       Sums second{zero(), zero()};
       for (; at + kPair <= end; at += kPair) {
+        for (Index i = 0; requests && i < kPair; i += kCacheLine / Index{sizeof(T)}) cursor.request(at + i);
         cursor.step(at, mean, factor, first);
         cursor.step(at + kLanes, mean, factor, second);
       }
@@ -150,6 +173,7 @@ void move_sums(float* from, double* to, Index count) {
 // The sums stay in L1 and not in registers, so that memory is walked in order however wide the rows are.
 template <class T, bool Gated, bool Summing>
 void by_column(const BatchNormTile& tile, const BatchNormState& state, Index first) {
+  constexpr Index kLine = kCacheLine / Index{sizeof(T)};
   const auto [rows, columns] = tile.extent;
   const float* means = state.mean + first;
   const float* factors = state.factor + first;
@@ -166,6 +190,11 @@ void by_column(const BatchNormTile& tile, const BatchNormState& state, Index fir
   };
   for (Index row = 1; row <= rows; ++row, cursor.next_row()) {
     Index at = 0;
+    for (; at + kLine <= columns; at += kLine) {
+      cursor.request(at);
+      RETROGRAD_UNROLL
+      for (Index i = 0; i < kLine; i += kLanes) step(at + i);
+    }
     for (; at + kLanes <= columns; at += kLanes) step(at);
     if (at < columns) step(at, columns - at);
     if (Summing && (row % kSumDepth == 0 || row == rows)) {
