@@ -139,6 +139,9 @@ class Run {
 
   // A block pays for streaming the filter once. It should still fit the cache, and leave no thread idle.
   [[nodiscard]] Index choose_block() const {
+    // A large block gains little more, so a larger batch does not get one.
+    constexpr Index kMostFloats = Index{9} << 16;
+    constexpr Index kEnoughTiles = 32;
     const double filter_cost = streams_ ? 6 : 1;  // In tiles.
     Index best = 0;
     double least = 0;
@@ -147,8 +150,9 @@ class Run {
       const Slabs slabs = slabs_for(block);
       const Index channels =
           std::max(slabs.most_groups * layer_.depth, slabs.most_panels() * panels_.most_floats());
-      const double fill =
-          static_cast<double>(tiling_.points() * block * channels) / static_cast<double>(cache_floats());
+      const Index floats = tiling_.points() * block * channels;
+      if (floats > kMostFloats && block > std::max(kEnoughTiles, tiling_.per_image())) break;
+      const double fill = static_cast<double>(floats) / static_cast<double>(cache_floats());
       const double misses = std::clamp(fill - 0.3, 0.0, 1.0) * 48 / static_cast<double>(channels + 96);
       const double time = slabs.time() * (static_cast<double>(block) * (1 + misses) + filter_cost);
       if (best == 0 || time < least) std::tie(best, least) = std::pair(block, time);
