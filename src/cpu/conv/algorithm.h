@@ -52,6 +52,9 @@ class Algorithm {
   virtual void run(const Call& call) const = 0;
 };
 
+// Whether the caller's wish, and the environment, leave room for it.
+bool may_use_winograd(ConvAlgorithm wanted);
+
 // Each keeps a reference to `layer`, and is null where it does not apply. The first always applies.
 std::unique_ptr<Algorithm> make_direct(const Layer& layer);
 std::unique_ptr<Algorithm> make_winograd(const Layer& layer, Index tile_size);

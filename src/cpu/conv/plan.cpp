@@ -38,8 +38,7 @@ std::unique_ptr<const Algorithm> choose(const Layer& layer, ConvAlgorithm wanted
   const auto consider = [&](std::unique_ptr<const Algorithm> other) {
     if (other && (!best || cost(*other) < cost(*best))) best = std::move(other);
   };
-  if (wanted == ConvAlgorithm::winograd ||
-      (wanted == ConvAlgorithm::automatic && environment_allows_winograd())) {
+  if (may_use_winograd(wanted)) {
     consider(make_winograd(layer, 2));
     consider(make_winograd(layer, 4));
   }
@@ -100,6 +99,11 @@ std::string describe(const Layer& layer, const Algorithm* algorithm) {
 }
 
 }  // namespace
+
+bool may_use_winograd(ConvAlgorithm wanted) {
+  return wanted == ConvAlgorithm::automatic ? environment_allows_winograd()
+                                            : wanted == ConvAlgorithm::winograd;
+}
 
 Plan::Plan(const ConvProblem& problem, Direction direction, const ConvFilter& filter, Executor* executor)
     : layer_(std::make_unique<Layer>(problem, direction, active_isa())),

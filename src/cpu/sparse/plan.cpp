@@ -117,9 +117,7 @@ class Plan::Run {
     const Index phases = layer_.rows.target_step * layer_.columns.target_step;
     for (Index pixels = kMostPixels;; pixels = pixels * 3 / 4) {
       const conv::Blocks blocks(layer_, batch, pixels * phases, 1);
-      const Index tasks = blocks.size() * plan_.panels_.size();
-      const bool is_even = tasks % team.size() == 0 || tasks >= Index{8} * team.size();
-      if (is_even || pixels <= kLeastPixels) return blocks;
+      if (team.is_even(blocks.size() * plan_.panels_.size()) || pixels <= kLeastPixels) return blocks;
     }
   }
 
@@ -221,7 +219,8 @@ bool Plan::pays(const Layer& layer, ConvAlgorithm wanted) {
   // have fewer or cannot hold a chunk of a panel in their first-level cache.
   if (layer.kernels.isa != Isa::avx2 || !applies(layer) || layer.depth < kChunkDepth) return false;
   if (layer.batch * layer.rows.phases[0].count * layer.columns.phases[0].count < kLeastPixels) return false;
-  if (wanted != ConvAlgorithm::automatic) return wanted == ConvAlgorithm::direct;
+  if (wanted == ConvAlgorithm::winograd) return false;
+  if (!conv::may_use_winograd(wanted)) return true;
   const auto winograd = conv::make_winograd(layer, 4);
   return !winograd || cycles(layer) * static_cast<double>(layer.batch) < winograd->cycles();
 }
