@@ -251,6 +251,7 @@ class Run {
     const Grid buffer = buffer_grid();
     if (layer_.has_gaps()) clear(block, layer_.targets_of(panels_, own), scratch);
 
+    const bool shallow = segments_.size() == 1 && layer_.kernels.is_shallow(panel_depth_) && !streams_;
     Lookahead lookahead;
     for (Index first = own.begin; first < own.end; first += bunch_) {
       const Range bunch{first, std::min(first + bunch_, own.end)};
@@ -262,7 +263,7 @@ class Run {
         lookahead.pace(bunch.size() * list.depth / layer_.kernels.tile_pixels(panels_[first].vectors));
         for (Index i = bunch.begin; i < bunch.end;) {
           const Panel& panel = panels_[i];
-          const Index count = panels_at_once({i, bunch.end});
+          const Index count = shallow ? panels_.alike({i, bunch.end}) : 1;
           i += count;
           multiply(panel, count, sources + (panel.group * layer_.depth - channels.first),
                    sums + (panel.start - panels_[first].start) * layer_.kernels.lanes, list, lookahead);
@@ -291,41 +292,28 @@ class Run {
     }
   }
 
-  // A shallow sum is too short to pay for setting up its tile, unless that serves several panels.
-  [[nodiscard]] Index panels_at_once(Range some) const {
-    const bool shallow = panel_depth_ <= (layer_.kernels.registers == 32 ? 64 : 128) && panel_depth_ % 4 == 0;
-    if (!shallow || segments_.size() > 1 || layer_.groups > 1 || streams_) return 1;
-    const Index vectors = panels_[some.begin].vectors;
-    Index count = 1;
-    while (count < some.size() && panels_[some.begin + count].vectors == vectors) ++count;
-    return count;
-  }
-
   void multiply(const Panel& panel, Index count, const float* sources, float* sums, const PixelList& list,
                 Lookahead& lookahead) const {
     const Index lanes = layer_.kernels.lanes;
     const float* const filter = call_.packed + panel.start * lanes * panel_depth_;
+    constexpr Index kLeadPixels = 12;
+    const bool fetches = is_far_ && in_place_ && count == panels_.size();
     for (const Chunk& chunk : chunks_) {
       const Index first = chunk.phase > 0 ? list.phase_ends[chunk.phase - 1] : 0;
-      const Product product{
-          .source = sources,
-          .source_offsets = list.sources + first,
-          .sums = sums,
-          .sum_offsets = list.sums + first,
-          .pixels = list.phase_ends[chunk.phase] - first,
-          .panel = filter + chunk.depth.begin * panel.vectors * lanes,
-          .vectors = panel.vectors,
-          .segments = std::span(segments_).subspan(chunk.segments.begin, chunk.segments.size()),
-          .accumulate = chunk.accumulate,
-          .streams = streams_,
-          .lookahead = &lookahead};
-      if (count == 1) {
-        layer_.kernels.multiply(product);
-      } else {
-        constexpr Index kLeadPixels = 12;
-        const bool fetches = is_far_ && in_place_ && count == panels_.size();
-        layer_.kernels.multiply_across(product, count, fetches ? kLeadPixels * layer_.width : 0);
-      }
+      layer_.kernels.multiply(
+          {.source = sources,
+           .source_offsets = list.sources + first,
+           .sums = sums,
+           .sum_offsets = list.sums + first,
+           .pixels = list.phase_ends[chunk.phase] - first,
+           .panel = filter + chunk.depth.begin * panel.vectors * lanes,
+           .vectors = panel.vectors,
+           .segments = std::span(segments_).subspan(chunk.segments.begin, chunk.segments.size()),
+           .accumulate = chunk.accumulate,
+           .streams = streams_,
+           .lookahead = &lookahead,
+           .panels = count,
+           .lead = fetches ? kLeadPixels * layer_.width : 0});
     }
   }
 

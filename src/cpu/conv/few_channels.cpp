@@ -88,8 +88,11 @@ class Run {
     }
     const Index lanes = layer_.kernels.lanes;
     const Index chunk = layer_.kernels.chunk_depth(layer_.depth);
-    for (Index i = 0; i < panels_.size(); ++i) {
+    const bool streams = pitch_ * layer_.depth > cache_floats() / 4;
+    const bool shallow = layer_.kernels.is_shallow(layer_.depth) && !streams;
+    for (Index i = 0, count = 1; i < panels_.size(); i += count) {
       const Panel panel = panels_[i];
+      if (shallow) count = panels_.alike({i, panels_.size()});
       for (Index k = 0; k < layer_.depth; k += chunk) {
         const Segment segment{k, std::min(chunk, layer_.depth - k)};
         layer_.kernels.multiply(
@@ -102,8 +105,9 @@ class Run {
              .vectors = panel.vectors,
              .segments = {&segment, 1},
              .accumulate = k > 0,
-             .streams = pitch_ * layer_.depth > cache_floats() / 4,
-             .lookahead = &lookahead});
+             .streams = streams,
+             .lookahead = &lookahead,
+             .panels = count});
       }
     }
   }

@@ -292,7 +292,8 @@ class Lanewise final : public Algorithm {
     const double products =
         layer_.rows.products() * layer_.columns.products() * static_cast<double>(layer_.depth);
     const auto stores = static_cast<double>(layer_.rows.target * layer_.columns.target);
-    return static_cast<double>(layer_.batch * scheme_.vectors()) * (0.75 * products + 4 * stores);
+    const double per_product = scheme_.stencil ? 0.55 : 0.75;
+    return static_cast<double>(layer_.batch * scheme_.vectors()) * (per_product * products + 4 * stores);
   }
   [[nodiscard]] Index packed_floats() const override { return scheme_.vectors() * scheme_.vector_floats; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return true; }

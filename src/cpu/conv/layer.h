@@ -41,6 +41,14 @@ class Panels {
 
   const Panel& operator[](Index i) const { return panels_[i]; }
 
+  // How many of `some`, from the first on, have its group and its width.
+  [[nodiscard]] Index alike(Range some) const {
+    const Panel& first = panels_[some.begin];
+    Index i = some.begin + 1;
+    while (i < some.end && panels_[i].vectors == first.vectors && panels_[i].group == first.group) ++i;
+    return i - some.begin;
+  }
+
   // Cycles per pixel and step of depth. A tile of one vector waits for its loads.
   [[nodiscard]] double cycles() const {
     return static_cast<double>(vectors()) * (vectors_ == 1 ? 0.65 : 0.5);

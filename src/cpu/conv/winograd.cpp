@@ -238,12 +238,15 @@ class Run {
     const Index tiles = block_of(task).size();
     const Index depth = layer_.depth;
     const Index chunk = layer_.kernels.chunk_depth(depth);
+    // Each tile then reads all of a point's filter.
+    const bool shallow = layer_.kernels.is_shallow(depth) && depth * layer_.width <= cache_floats() / 8;
     Lookahead lookahead;
     look_ahead(task, lookahead);
     lookahead.pace(tiling_.points() * own.size() * depth * tiles / layer_.kernels.tile_pixels(first.vectors));
     for (Index point = 0; point < tiling_.points(); ++point, sums += point_step_) {
-      for (Index i = own.begin; i < own.end; ++i) {
+      for (Index i = own.begin, count = 1; i < own.end; i += count) {
         const Panel panel = panels_[i];
+        if (shallow) count = panels_.alike({i, own.end});
         const float* const filter = call_.packed + (point * panels_.vectors() + panel.start) * lanes_ * depth;
         for (Index k = 0; k < depth; k += chunk) {
           const Segment segment{(panel.group - first.group) * depth + k, std::min(chunk, depth - k)};
@@ -257,7 +260,8 @@ class Run {
                                    .segments = {&segment, 1},
                                    .accumulate = k > 0,
                                    .streams = streams_,
-                                   .lookahead = &lookahead});
+                                   .lookahead = &lookahead,
+                                   .panels = count});
         }
       }
     }
@@ -304,7 +308,9 @@ class Winograd final : public Algorithm {
 
   [[nodiscard]] double cycles() const override {
     const Index vectors = ceil_div(layer_.groups * layer_.depth, layer_.kernels.lanes) + panels_.vectors();
-    const double per_point = static_cast<double>(layer_.depth + 6) * panels_.cycles() +
+    // In steps of depth. A group has few panels to share the setting up of a tile.
+    const Index start = layer_.groups > 1 ? 12 : 6;
+    const double per_point = static_cast<double>(layer_.depth + start) * panels_.cycles() +
                              static_cast<double>(vectors) * kTransformCycles;
     return static_cast<double>(layer_.batch * tiling_.per_image() * tiling_.points()) * per_point +
            static_cast<double>(packed_floats()) * kCyclesPerFarFloat * 0.75;

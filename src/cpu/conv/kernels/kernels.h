@@ -39,6 +39,11 @@ struct Product {
   bool accumulate;
   bool streams;  // Whether to fetch, meanwhile, as much of the filter again from behind the panel.
   Lookahead* lookahead;
+
+  // More than one, of one width and side by side, need a single shallow segment. Each tile then takes them
+  // all in turn, so it is set up once and its pixels reach memory whole.
+  Index panels = 1;
+  Index lead = 0;  // With several panels: how many floats ahead to request sums that have no gaps.
 };
 
 // 6 pixels x 4 vectors: 24 sums, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 or 4 x 3 in 16.
@@ -60,14 +65,14 @@ struct TileKernels {
   [[nodiscard]] Index chunk_depth(Index depth) const {
     return even_piece(depth, registers == 32 ? 128 : 256, 4);
   }
+  // Whether a sum is too short to pay for setting up its tile, unless that serves several panels.
+  [[nodiscard]] bool is_shallow(Index depth) const {
+    return depth <= (registers == 32 ? 64 : 128) && depth % 4 == 0;
+  }
 
   Index lanes;
   Index registers;
   void (*multiply)(const Product& product);
-  // For one short segment, whose depth is a multiple of 4, and `panels` of one width. Each tile takes
-  // them all in turn, so it is set up once and its pixels reach memory whole. Unless `lead` is 0, the sums
-  // are requested as many floats ahead, and must have no gaps.
-  void (*multiply_across)(const Product& product, Index panels, Index lead);
   // to[i * to_step + j] += from[i * from_step + j], for i < count and j < length. The runs may overlap in
   // `to`, which needs kSlack.
   void (*add_runs)(const float* from, Index from_step, float* to, Index to_step, Index count, Index length);

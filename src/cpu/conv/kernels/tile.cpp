@@ -122,35 +122,21 @@ HWY_NOINLINE void tiles_from(Index first, const Product& shared, Ahead ahead) {
   }
 }
 
-template <int Vectors = kMostVectors>
-void multiply(const Product& product) {
-  if constexpr (Vectors > 1) {
-    if (product.vectors < Vectors) return multiply<Vectors - 1>(product);
-  }
-  constexpr Index kRowBytes = Vectors * sizeof(V);
-  Ahead ahead{reinterpret_cast<std::uintptr_t>(product.panel), 0, 0};
-  if (product.streams && product.pixels > 0) {
-    for (const conv::Segment& segment : product.segments) ahead.filter += segment.depth * kRowBytes;
-    ahead.stride = std::min(kRowBytes * unroll_for(Vectors) / ceil_div(product.pixels, most_pixels(Vectors)),
-                            kCacheLine);
-  }
-  tiles_from<most_pixels(Vectors), Vectors>(0, product, ahead);
-}
-
 template <int Pixels, int Vectors>
-HWY_NOINLINE void tile_across(const Product& product, Index first, Index panels, Index lead) {
+HWY_NOINLINE void tile_across(const Product& product, Index first) {
   constexpr Index kRow = Index{Vectors} * kLanes;
   constexpr Index kUnroll = 4;
   const float* sources[Pixels];
   RETROGRAD_UNROLL
   for (int p = 0; p < Pixels; ++p)
     sources[p] = product.source + (product.source_offsets[first + p] + product.segments[0].source);
+  const Index lead = product.lead;
   const Index depth = product.segments[0].depth;
   const Index* const offsets = product.sum_offsets + first;
   const float* filter = product.panel;
   auto ahead = reinterpret_cast<std::uintptr_t>(product.sums + offsets[0]) +
                static_cast<std::uintptr_t>(lead) * sizeof(float);
-  for (float *to = product.sums, *const end = to + panels * kRow; to != end; to += kRow) {
+  for (float *to = product.sums, *const end = to + product.panels * kRow; to != end; to += kRow) {
     if (lead != 0) {
       RETROGRAD_UNROLL
       for (std::size_t i = 0; i < sizeof(V) * Pixels * Vectors; i += kCacheLine)
@@ -176,18 +162,25 @@ HWY_NOINLINE void tile_across(const Product& product, Index first, Index panels,
 }
 
 template <int Pixels, int Vectors>
-void tiles_across(Index first, const Product& product, Index panels, Index lead) {
-  for (; product.pixels - first >= Pixels; first += Pixels)
-    tile_across<Pixels, Vectors>(product, first, panels, lead);
-  if constexpr (Pixels > 1) tiles_across<Pixels / 2, Vectors>(first, product, panels, lead);
+void tiles_across(Index first, const Product& product) {
+  for (; product.pixels - first >= Pixels; first += Pixels) tile_across<Pixels, Vectors>(product, first);
+  if constexpr (Pixels > 1) tiles_across<Pixels / 2, Vectors>(first, product);
 }
 
 template <int Vectors = kMostVectors>
-void multiply_across(const Product& product, Index panels, Index lead) {
+void multiply(const Product& product) {
   if constexpr (Vectors > 1) {
-    if (product.vectors < Vectors) return multiply_across<Vectors - 1>(product, panels, lead);
+    if (product.vectors < Vectors) return multiply<Vectors - 1>(product);
   }
-  tiles_across<most_pixels(Vectors), Vectors>(0, product, panels, lead);
+  if (product.panels > 1) return tiles_across<most_pixels(Vectors), Vectors>(0, product);
+  constexpr Index kRowBytes = Vectors * sizeof(V);
+  Ahead ahead{reinterpret_cast<std::uintptr_t>(product.panel), 0, 0};
+  if (product.streams && product.pixels > 0) {
+    for (const conv::Segment& segment : product.segments) ahead.filter += segment.depth * kRowBytes;
+    ahead.stride = std::min(kRowBytes * unroll_for(Vectors) / ceil_div(product.pixels, most_pixels(Vectors)),
+                            kCacheLine);
+  }
+  tiles_from<most_pixels(Vectors), Vectors>(0, product, ahead);
 }
 
 void add_runs(const float* from, Index from_step, float* to, Index to_step, Index count, Index length) {
@@ -211,9 +204,7 @@ void scale_rows(float* data, Index rows, Index vectors, const float* factors) {
   }
 }
 
-conv::TileKernels tile_table() {
-  return {kLanes, kRegisters, multiply<>, multiply_across<>, add_runs, scale_rows};
-}
+conv::TileKernels tile_table() { return {kLanes, kRegisters, multiply<>, add_runs, scale_rows}; }
 
 }  // namespace
 }  // namespace retrograd::cpu::HWY_NAMESPACE
