@@ -132,7 +132,7 @@ void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index
   constexpr Index kPair = Index{2} * kLanes;
   const BatchNormState state = shared_state;
   const auto [rows, columns] = tile.extent;
-  if (step == 1 && columns >= kLanes && columns < kSumDepth * kLanes && !requests) {
+  if (step == 1 && columns >= kLanes && columns < kSumDepth * kLanes && tile.is_packed()) {
     return by_packed_row<T, Gated, Summing>(tile, state);
   }
   Cursor<T, Gated, Summing> cursor(tile);

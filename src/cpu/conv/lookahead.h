@@ -62,7 +62,10 @@ class Lookahead {
   }
 
   // Spreads what is queued evenly over `work`, in whatever unit the kernel counts.
-  void pace(Index work) { interval_ = std::max<Index>(work / (steps() + 1), kLeastInterval); }
+  void pace(Index work) {
+    interval_ = std::max<Index>(work / (steps() + 1), kLeastInterval);
+    until_step_ = 0;
+  }
 
   // Requests a few lines, and returns the work to do before the next step.
   [[gnu::always_inline]] Index step() {

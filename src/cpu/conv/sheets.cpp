@@ -115,8 +115,9 @@ class Run {
   // The hardware sees no stream in one line of each pixel.
   void look_ahead(const Place& next, Index channel, Sheet& sheet) const {
     Box sources = next.sources({channel, 1});
-    // The rows above were read for the block above.
-    sources.rows.first += std::max<Index>(sources.rows.count - sheet.rows, 0);
+    // The first rows were read for the block above, if there is one.
+    if (next.block.rows.begin > 0)
+      sources.rows.first += std::max<Index>(sources.rows.count - next.block.rows.size(), 0);
     const bool reads = call_.source.is_channels_last() && sources.rows.count * sources.columns.count > 0;
     sheet.next_sources = reads ? call_.source.part(sources) : Tensor();
     if (in_place_) sheet.next_targets = call_.epilogue.target.part(next.targets({channel, 1}));

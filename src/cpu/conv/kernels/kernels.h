@@ -40,8 +40,8 @@ struct Product {
   bool streams;  // Whether to fetch, meanwhile, as much of the filter again from behind the panel.
   Lookahead* lookahead;
 
-  // More than one, of one width and side by side, need a single shallow segment. Each tile then takes them
-  // all in turn, so it is set up once and its pixels reach memory whole.
+  // More than one, of one width and side by side, need a single shallow segment, and no `accumulate`. Each
+  // tile then takes them all in turn, so it is set up once and its pixels reach memory whole.
   Index panels = 1;
   Index lead = 0;  // With several panels: how many floats ahead to request sums that have no gaps.
 };
@@ -62,13 +62,10 @@ struct TileKernels {
   }
   // Long sums are cut into chunks that each start from zero: that bounds the rounding error, and keeps the
   // chunk's part of a panel in the first-level cache.
-  [[nodiscard]] Index chunk_depth(Index depth) const {
-    return even_piece(depth, registers == 32 ? 128 : 256, 4);
-  }
+  [[nodiscard]] Index deepest_chunk() const { return registers == 32 ? 128 : 256; }
+  [[nodiscard]] Index chunk_depth(Index depth) const { return even_piece(depth, deepest_chunk(), 4); }
   // Whether a sum is too short to pay for setting up its tile, unless that serves several panels.
-  [[nodiscard]] bool is_shallow(Index depth) const {
-    return depth <= (registers == 32 ? 64 : 128) && depth % 4 == 0;
-  }
+  [[nodiscard]] bool is_shallow(Index depth) const { return depth <= deepest_chunk() / 2 && depth % 4 == 0; }
 
   Index lanes;
   Index registers;

@@ -27,8 +27,8 @@ HWY_INLINE void for_each_place(std::uintptr_t place, std::uintptr_t step, const 
       asm("" : "+r"(place));
     }
     asm("" : "+r"(step));
-    if (!visit(i, reinterpret_cast<float*>(place + i % 3 * step)))
-      return;  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    if (!visit(i, reinterpret_cast<float*>(place + i % 3 * step))) return;
   }
 }
 
