@@ -174,7 +174,10 @@ enum {
   RETROGRAD_COORDINATES_DEFAULT = 0,
   RETROGRAD_COORDINATES_ASYMMETRIC = 1,
   RETROGRAD_COORDINATES_HALF_PIXEL = 2,
-  RETROGRAD_COORDINATES_ALIGN_CORNERS = 3
+  RETROGRAD_COORDINATES_ALIGN_CORNERS = 3,
+  /* The scales and both offsets are given, as Microsoft's tensorflow-directml-plugin writes them for
+   * RESAMPLE_GRAD: the two offsets change places, and by default ties round up. */
+  RETROGRAD_COORDINATES_TENSORFLOW_DIRECTML = 4
 };
 enum {
   RETROGRAD_ROUNDING_DEFAULT = 0,

@@ -66,6 +66,9 @@ struct CompileOptions {
   /// For RESAMPLE_GRAD in nearest-neighbor mode. The example in DirectML's manual needs ties to round down;
   /// code that was written against a driver may expect half_up.
   ResampleRounding nearest_rounding = ResampleRounding::half_down;
+  /// Reads RESAMPLE_GRAD as Microsoft's tensorflow-directml-plugin writes it: InputPixelOffsets and
+  /// OutputPixelOffsets change places, and a `nearest_rounding` of half_down becomes half_up.
+  bool tensorflow_directml = false;
 };
 
 struct ExecuteOptions {

@@ -1,6 +1,7 @@
 #include "retrograd/c_api.h"
 
 #include <array>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -197,6 +198,55 @@ TEST(CApi, LentPoolRunsTheWorkAndNoExceptionEscapes) {
   EXPECT_EQ(run(), RETROGRAD_OK);
   EXPECT_EQ(workers, 3);
   EXPECT_EQ(large.values, Floats(1 << 22, 0));
+}
+
+// From 2 pixels to 3 with pixel centres, where the middle output is a tie.
+struct TensorFlowResize {
+  Array dy{{3}, {4, 5, 6}};
+  Array dx{{2}, Floats(2, kUntouched)};
+  double scale = 1.5;
+  double input_offset = -0.5;
+  double output_offset = 0.5;
+  retrograd_resample_options options{sizeof options,
+                                     RETROGRAD_RESAMPLE_NEAREST,
+                                     RETROGRAD_COORDINATES_TENSORFLOW_DIRECTML,
+                                     RETROGRAD_ROUNDING_DEFAULT,
+                                     &scale,
+                                     &input_offset,
+                                     &output_offset,
+                                     nullptr};
+
+  retrograd_status run() { return retrograd_resample_grad(&dy.view, &dx.view, &options); }
+};
+
+TEST(CApi, TensorFlowsDirectMLPluginSwapsTheOffsetsAndRoundsTiesUp) {
+  TensorFlowResize resize;
+  ASSERT_EQ(resize.run(), RETROGRAD_OK);
+  EXPECT_EQ(resize.dx.values, (Floats{4, 11}));
+  resize.options.mode = RETROGRAD_RESAMPLE_LINEAR;
+  ASSERT_EQ(resize.run(), RETROGRAD_OK);
+  EXPECT_EQ(resize.dx.values, (Floats{6.5, 8.5}));
+  resize.options.mode = RETROGRAD_RESAMPLE_NEAREST;
+  resize.options.rounding = RETROGRAD_ROUNDING_HALF_DOWN;
+  ASSERT_EQ(resize.run(), RETROGRAD_OK);
+  EXPECT_EQ(resize.dx.values, (Floats{9, 6}));
+}
+
+TEST(CApi, FaultsInTensorFlowsDirectMLPluginsReadingAreNamed) {
+  const std::vector<std::pair<void (*)(TensorFlowResize&), const char*>> faults = {
+      {[](TensorFlowResize& r) { r.options.coordinates = 5; }, "coordinates has the unknown value 5"},
+      {[](TensorFlowResize& r) { r.options.scales = nullptr; }, "scales is null"},
+      {[](TensorFlowResize& r) { r.options.input_offsets = nullptr; }, "input_offsets is null"},
+      {[](TensorFlowResize& r) { r.options.output_offsets = nullptr; }, "output_offsets is null"},
+      {[](TensorFlowResize& r) { r.scale = 0; }, "resample_grad: scales[0] is 0"},
+      {[](TensorFlowResize& r) { r.input_offset = INFINITY; }, "resample_grad: input_offsets[0] is inf"},
+      {[](TensorFlowResize& r) { r.output_offset = INFINITY; }, "resample_grad: output_offsets[0] is inf"}};
+  for (const auto& [spoil, message] : faults) {
+    TensorFlowResize resize;
+    spoil(resize);
+    EXPECT_TRUE(failed(resize.run(), message));
+    EXPECT_EQ(resize.dx.values, Floats(2, kUntouched));
+  }
 }
 
 TEST(CApi, ActivationsAndPoolingTakeTheirOptions) {

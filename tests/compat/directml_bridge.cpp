@@ -13,8 +13,8 @@ struct Buffer {
 };
 
 // `buffers` has the inputs and then the outputs. Returns the error, or "".
-extern "C" const char* execute(const DML_OPERATOR_DESC* desc, int nearest_rounding, const Buffer* buffers,
-                               int input_count, int output_count) {
+extern "C" const char* execute(const DML_OPERATOR_DESC* desc, int nearest_rounding, int tensorflow_directml,
+                               const Buffer* buffers, int input_count, int output_count) {
   std::vector<dml::InputBinding> inputs;
   std::vector<dml::OutputBinding> outputs;
   for (int i = 0; i < input_count; ++i, ++buffers) inputs.emplace_back(buffers->data, buffers->bytes);
@@ -24,7 +24,9 @@ extern "C" const char* execute(const DML_OPERATOR_DESC* desc, int nearest_roundi
   message.clear();
   try {
     const auto rounding = static_cast<retrograd::ResampleRounding>(nearest_rounding);
-    dml::CompiledOperator(*desc, {.nearest_rounding = rounding}).execute(inputs, outputs);
+    dml::CompiledOperator(*desc,
+                          {.nearest_rounding = rounding, .tensorflow_directml = tensorflow_directml != 0})
+        .execute(inputs, outputs);
   } catch (const retrograd::InvalidArgument& error) {
     message = error.what();
   }

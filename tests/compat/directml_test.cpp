@@ -124,6 +124,38 @@ TEST(DirectML, ResampleTiesMayRoundUp) {
   EXPECT_EQ(resampled(compiled), (Floats{0, 0, 4, 11}));
 }
 
+TEST(DirectML, TensorFlowsPluginSwapsTheOffsetsAndRoundsTiesUp) {
+  Resample resample;
+  std::swap(resample.members.InputPixelOffsets, resample.members.OutputPixelOffsets);
+  const auto compiled = [&] { return CompiledOperator(resample.desc, {.tensorflow_directml = true}); };
+  EXPECT_EQ(resampled(compiled()), (Floats{0, 0, 4, 11}));
+  EXPECT_EQ(resampled(CompiledOperator(resample.desc)), (Floats{4, 11, 0, 0}));
+  const dml::CompileOptions floor{.nearest_rounding = ResampleRounding::floor, .tensorflow_directml = true};
+  EXPECT_EQ(resampled(CompiledOperator(resample.desc, floor)), (Floats{9, 6, 0, 0}));
+  resample.members.InterpolationMode = DML_INTERPOLATION_MODE_LINEAR;
+  EXPECT_EQ(resampled(compiled()), (Floats{3.25, 4.25, 3.25, 4.25}));
+}
+
+TEST(DirectML, TensorFlowsPluginMayGiveALoneOutputTheScaleZero) {
+  Resample resample;
+  resample.members.InterpolationMode = DML_INTERPOLATION_MODE_LINEAR;
+  resample.input_offsets = resample.output_offsets = {};
+  resample.scales = {1, 1, 0, 2};
+  const auto compiled = [&] { return CompiledOperator(resample.desc, {.tensorflow_directml = true}); };
+  EXPECT_EQ(resampled(compiled()), (Floats{6.5, 8.5, 0, 0}));
+  resample.scales[3] = 0;
+  EXPECT_TRUE(refused(compiled, "RESAMPLE_GRAD: Scales[3] is 0"));
+}
+
+TEST(DirectML, FaultsInTensorFlowsPluginsReadingAreNamed) {
+  Resample resample;
+  const auto compile = [&] { const CompiledOperator compiled(resample.desc, {.tensorflow_directml = true}); };
+  resample.input_offsets[2] = INFINITY;
+  EXPECT_TRUE(refused(compile, "RESAMPLE_GRAD: InputPixelOffsets[2] is inf"));
+  std::swap(resample.input_offsets, resample.output_offsets);
+  EXPECT_TRUE(refused(compile, "RESAMPLE_GRAD: OutputPixelOffsets[2] is inf"));
+}
+
 TEST(DirectML, ResampleGrad1RoundsInItsDirection) {
   const DmlTensor dy({3});
   const DmlTensor dx({4});

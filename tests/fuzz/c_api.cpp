@@ -128,7 +128,9 @@ class Call {
     const retrograd_resample_options options{
         .struct_size = 0,
         .mode = draw_.mostly<int>(is_linear ? RETROGRAD_RESAMPLE_LINEAR : RETROGRAD_RESAMPLE_NEAREST),
-        .coordinates = choice(has_offsets ? 0 : RETROGRAD_COORDINATES_ALIGN_CORNERS),
+        .coordinates = has_offsets && draw_.flip()
+                           ? RETROGRAD_COORDINATES_TENSORFLOW_DIRECTML
+                           : choice(has_offsets ? 0 : RETROGRAD_COORDINATES_ALIGN_CORNERS),
         .rounding = choice(is_linear ? 0 : RETROGRAD_ROUNDING_HALF_UP),
         .scales = per_axis(draw_.flip()),
         .input_offsets = per_axis(has_offsets),

@@ -26,7 +26,7 @@ class Call {
     const auto rounding = ResampleRounding{draw_.mostly<std::uint8_t>(draw_.between(0, 3))};
     SerialExecutor executor(draw_.between(1, 7));
     try {
-      dml::CompiledOperator(desc, {.nearest_rounding = rounding})
+      dml::CompiledOperator(desc, {.nearest_rounding = rounding, .tensorflow_directml = draw_.flip()})
           .execute(inputs_, outputs_, {.executor = &executor});
       memory_.check(true);
     } catch (const InvalidArgument& error) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compat/c/call.h"
+#include "compat/tensorflow_directml.h"
 #include "retrograd/c_api.h"
 #include "retrograd/retrograd.h"
 
@@ -42,17 +43,17 @@ ConvRunOptions read_run_options(Call& call, const retrograd_conv_run_options* gi
           .executor = call.executor(options.executor)};
 }
 
-ResampleOptions read_resample_options(Call& call, const retrograd_resample_options* given, int rank) {
+ResampleOptions read_resample_options(Call& call, const retrograd_resample_options& options, int rank) {
   using Coordinates = ResampleCoordinates;
   using Rounding = ResampleRounding;
-  const auto options = call.read("options", given, {});
   const auto per_axis = [rank](const double* values) {
     return values != nullptr ? std::vector(values, values + rank) : std::vector<double>();
   };
   return {.mode = call.choice("mode", options.mode, {ResampleMode::nearest, ResampleMode::linear}),
           .coordinates = call.choice<std::optional<Coordinates>>(
               "coordinates", options.coordinates,
-              {std::nullopt, Coordinates::asymmetric, Coordinates::half_pixel, Coordinates::align_corners}),
+              {std::nullopt, Coordinates::asymmetric, Coordinates::half_pixel, Coordinates::align_corners,
+               std::nullopt}),
           .rounding = call.choice<std::optional<Rounding>>(
               "rounding", options.rounding,
               {std::nullopt, Rounding::floor, Rounding::ceil, Rounding::half_down, Rounding::half_up}),
@@ -60,6 +61,22 @@ ResampleOptions read_resample_options(Call& call, const retrograd_resample_optio
           .input_offsets = per_axis(options.input_offsets),
           .output_offsets = per_axis(options.output_offsets),
           .executor = call.executor(options.executor)};
+}
+
+void resample_as_tensorflow_directml(const Call& call, const View& dy, const View& dx,
+                                     const ResampleOptions& options) {
+  if (options.scales.empty() || options.input_offsets.empty() || options.output_offsets.empty()) {
+    call.fail(options.scales.empty()          ? "scales"
+              : options.input_offsets.empty() ? "input_offsets"
+                                              : "output_offsets",
+              " is null, but RETROGRAD_COORDINATES_TENSORFLOW_DIRECTML needs it");
+  }
+  try {
+    resample_grad(dy, dx, compat::from_tensorflow_directml(options, dy.shape()));
+  } catch (const InvalidArgument& error) {
+    compat::rethrow_as("resample_grad", error,
+                       {{{"input_offsets", "output_offsets"}, {"output_offsets", "input_offsets"}}});
+  }
 }
 
 PoolOptions read_pool_options(const Call& call, const retrograd_pool_options& options) {
@@ -180,7 +197,14 @@ retrograd_status retrograd_resample_grad(const retrograd_view* dy, const retrogr
                                          const retrograd_resample_options* options) {
   return guarded(__func__, [&](Call& call) {
     const View incoming = call.view("dy", dy);
-    resample_grad(incoming, call.view("dx", dx), read_resample_options(call, options, incoming.rank()));
+    const View outgoing = call.view("dx", dx);
+    const auto chosen = call.read("options", options, {});
+    const ResampleOptions resample = read_resample_options(call, chosen, incoming.rank());
+    if (chosen.coordinates == RETROGRAD_COORDINATES_TENSORFLOW_DIRECTML) {
+      resample_as_tensorflow_directml(call, incoming, outgoing, resample);
+    } else {
+      resample_grad(incoming, outgoing, resample);
+    }
   });
 }
 

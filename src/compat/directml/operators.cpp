@@ -8,6 +8,7 @@
 
 #include "api/prepared.h"
 #include "compat/directml/signature.h"
+#include "compat/tensorflow_directml.h"
 #include "retrograd/activation.h"
 #include "retrograd/batch_norm.h"
 #include "retrograd/directml.h"
@@ -95,9 +96,10 @@ Kernel translate(const DML_BATCH_NORMALIZATION_GRAD_OPERATOR_DESC& desc, const C
   };
 }
 
-// The two resample descriptors differ in their least rank and in where the rounding comes from.
+// The two resample descriptors differ in their least rank and in where `reading` comes from.
 template <class Desc>
-Kernel translate_resample(const Desc& desc, int least_rank, ResampleRounding rounding, Signature& signature) {
+Kernel translate_resample(const Desc& desc, int least_rank, const CompileOptions& reading,
+                          Signature& signature) {
   constexpr int kLargestRank = 4;
   const Tensor dy = signature.add_input({"dy", "InputGradientTensor"}, desc.InputGradientTensor);
   const int rank = dy.shape.rank();
@@ -120,12 +122,18 @@ Kernel translate_resample(const Desc& desc, int least_rank, ResampleRounding rou
     signature.add_alias(names);
     return std::vector<double>(values, values + rank);
   };
+  const bool swapped = reading.tensorflow_directml;
+  const bool keeps_rounding =
+      !linear && !(swapped && reading.nearest_rounding == CompileOptions{}.nearest_rounding);
   ResampleOptions options{
       .mode = linear ? ResampleMode::linear : ResampleMode::nearest,
-      .rounding = linear ? std::nullopt : std::optional(rounding),
+      .rounding = keeps_rounding ? std::optional(reading.nearest_rounding) : std::nullopt,
       .scales = per_axis({"scales", "Scales"}, desc.Scales),
-      .input_offsets = per_axis({"input_offsets", "InputPixelOffsets"}, desc.InputPixelOffsets),
-      .output_offsets = per_axis({"output_offsets", "OutputPixelOffsets"}, desc.OutputPixelOffsets)};
+      .input_offsets = per_axis({swapped ? "output_offsets" : "input_offsets", "InputPixelOffsets"},
+                                desc.InputPixelOffsets),
+      .output_offsets = per_axis({swapped ? "input_offsets" : "output_offsets", "OutputPixelOffsets"},
+                                 desc.OutputPixelOffsets)};
+  if (swapped) options = compat::from_tensorflow_directml(std::move(options), dy.shape);
   PreparedCall prepared =
       signature.call([&] { return prepare_resample_grad(dy.layout(), dx.layout(), options); });
 
@@ -144,7 +152,7 @@ Kernel translate_resample(const Desc& desc, int least_rank, ResampleRounding rou
 Kernel translate(const DML_RESAMPLE_GRAD_OPERATOR_DESC& desc, const CompileOptions& options,
                  Signature& signature) {
   signature.add_alias({"rounding", "nearest_rounding"});
-  return translate_resample(desc, 4, options.nearest_rounding, signature);
+  return translate_resample(desc, 4, options, signature);
 }
 
 Kernel translate(const DML_RESAMPLE_GRAD1_OPERATOR_DESC& desc, const CompileOptions& /*options*/,
@@ -154,7 +162,8 @@ Kernel translate(const DML_RESAMPLE_GRAD1_OPERATOR_DESC& desc, const CompileOpti
     signature.fail("RoundingDirection is ", int{desc.RoundingDirection},
                    ", but must be INCREASING (0) or DECREASING (1)");
   }
-  return translate_resample(desc, 1, up ? ResampleRounding::ceil : ResampleRounding::floor, signature);
+  return translate_resample(
+      desc, 1, {.nearest_rounding = up ? ResampleRounding::ceil : ResampleRounding::floor}, signature);
 }
 
 Kernel translate(const DML_ELEMENT_WISE_CLIP_GRAD_OPERATOR_DESC& desc, const CompileOptions& /*options*/,

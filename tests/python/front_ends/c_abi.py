@@ -15,6 +15,7 @@ _library = ctypes.CDLL(str(LIBRARY_PATH))
 _library.retrograd_last_error.restype = ctypes.c_char_p
 
 _DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+_COORDINATES = [None, "asymmetric", "half_pixel", "align_corners", "tensorflow_directml"]
 
 
 @functools.cache
@@ -99,7 +100,7 @@ def resample_grad(
 ):
     options = _sized(
         c_int32(mode == "linear"),
-        c_int32([None, "asymmetric", "half_pixel", "align_corners"].index(coordinates)),
+        c_int32(_COORDINATES.index(coordinates)),
         c_int32([None, "floor", "ceil", "half_down", "half_up"].index(rounding)),
         *(pointer_to(c_double, per_axis.get(name)) for name in ("scales", "input_offsets", "output_offsets")),
         None,

@@ -47,10 +47,11 @@ def _describe(tensor):
     return struct(c_int(1), buffer)
 
 
-def execute(operator_type, inputs, outputs, *members, rounding="half_down"):
+def execute(operator_type, inputs, outputs, *members, rounding="half_down", tensorflow_directml=False):
     desc = struct(c_int(operator_type), struct(*map(_describe, (*inputs, *outputs)), *members))
     buffers = array(c_size_t, [n for each in (*inputs, *outputs) for n in (each.data_ptr(), _bytes(each))])
-    if error := _bridge()(desc, _ROUNDINGS.index(rounding), buffers, len(inputs), len(outputs)):
+    options = _ROUNDINGS.index(rounding), tensorflow_directml
+    if error := _bridge()(desc, *options, buffers, len(inputs), len(outputs)):
         raise ValueError(error.decode())
     return tuple(outputs)
 
@@ -92,4 +93,8 @@ def resample_grad(
     linear, rank = c_int(mode == "linear"), c_uint(dy.dim())
     if rounding in ("ceil", "floor"):
         return execute(162, *tensors, linear, c_int(rounding == "floor"), rank, *lists)[0]
-    return execute(134, *tensors, linear, rank, *lists, rounding=rounding or "half_down")[0]
+    options = {
+        "rounding": rounding or "half_down",
+        "tensorflow_directml": coordinates == "tensorflow_directml",
+    }
+    return execute(134, *tensors, linear, rank, *lists, **options)[0]
