@@ -53,13 +53,13 @@ FUNCTION Place pixel_of(const ConvArguments* a, Index number) {
 
 // A quad of dy is four filters at one pixel. Neighbouring threads take whichever are neighbours in memory.
 FUNCTION int load_pixel(const ConvArguments* a, int load) {
-  const int quad = THREAD_ID + load * THREADS;
-  return a->dy_along_row ? quad % TILE_PIXELS : quad / (DEPTH / 4);
+  const int number = THREAD_ID + load * THREADS;
+  return a->dy_along_row ? number % TILE_PIXELS : number / (DEPTH / 4);
 }
 
 FUNCTION int load_depth(const ConvArguments* a, int load) {
-  const int quad = THREAD_ID + load * THREADS;
-  return 4 * (a->dy_along_row ? quad / TILE_PIXELS : quad % (DEPTH / 4));
+  const int number = THREAD_ID + load * THREADS;
+  return 4 * (a->dy_along_row ? number / TILE_PIXELS : number % (DEPTH / 4));
 }
 
 // How far the sum has come.
@@ -197,8 +197,8 @@ KERNEL conv(CONV_PARAMETERS) {
       UNROLL for (int k = 0; k < 4; ++k) target[k * 4 * DY_PITCH] = lane_of(gradient, k);
     }
     UNROLL for (int i = 0; i < FILTER_LOADS; ++i) {
-      const int quad = THREAD_ID + i * THREADS;
-      if (quad < DEPTH * FILTER_PITCH) filter_tile[next][quad] = weights[i];
+      const int number = THREAD_ID + i * THREADS;
+      if (number < DEPTH * FILTER_PITCH) filter_tile[next][number] = weights[i];
     }
     if (step + 1 < steps) advance(&a, &cursor, columns.taps);
     BARRIER();
