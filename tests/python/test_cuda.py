@@ -54,19 +54,34 @@ def test_enable_steps_aside_while_a_graph_is_captured(monkeypatch, is_capturing,
     assert served("threshold_backward") == calls
 
 
-def test_the_cuda_benchmark_checks_and_times_every_operator():
+def benchmark_figures(batch=None):
     workload = Workload([Layer(4, 6, 6, 8, 3, 3)], [Activation(2, 3, 4, 5)], [Resize(2, 3, 4, 5, 8, 10)])
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    findings = suite.measure(Settings(workload, threads=1, seconds=0.001, peers=()), device, bandwidth=1e9)
-    figures = [each for each in findings if isinstance(each, Figure)]
-    assert {each.name.partition(",")[0] for each in figures} == {
-        "layers",
-        "relu",
-        "batch norm",
-        "nearest",
-        "linear",
+    settings = Settings(workload, threads=1, seconds=0.001, peers=(), batch=batch)
+    return [each for each in suite.measure(settings, device, bandwidth=1e9) if isinstance(each, Figure)]
+
+
+def test_the_cuda_benchmark_checks_and_times_every_operator():
+    figures = benchmark_figures()
+    names = ["layers", "relu", "batch norm", "nearest", "linear"]
+    assert {tuple(each.name.split(", ")[::2]) for each in figures} == {
+        (name, f"batch {batch}") for name in names for batch in (32, 1)
     }
     assert all(each.value > 0 for each in figures)
+
+
+@pytest.mark.parametrize(("batch", "batches"), [(None, {32, 1}), (3, {3})])
+def test_the_cuda_benchmark_gives_pytorch_tf32_and_its_search_at_each_batch(monkeypatch, batch, batches):
+    seen, stock, cudnn = set(), suite.pytorch_call, torch.backends.cudnn
+
+    def watched(layer, dy, *tensors):
+        if dy.dtype == torch.float32:  # The oracle is in float64.
+            seen.add((len(dy), cudnn.enabled, cudnn.benchmark, cudnn.allow_tf32))
+        return stock(layer, dy, *tensors)
+
+    monkeypatch.setattr(suite, "pytorch_call", watched)
+    benchmark_figures(batch)
+    assert seen == {(each, True, True, True) for each in batches}
 
 
 @needs_a_card

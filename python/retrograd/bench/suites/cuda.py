@@ -1,4 +1,7 @@
-"""The operators on a CUDA device, in float32, beside cuDNN and PyTorch. Both sides allocate."""
+"""The operators on a CUDA device, in float32, beside cuDNN and PyTorch. Both sides allocate.
+
+PyTorch runs as it ships, so its convolutions may use TF32 on tensor cores. It also has `cudnn.benchmark`.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +23,8 @@ from retrograd.bench.tensors import LAYOUTS
 
 _aten = torch.ops.aten
 _PAIR = OURS, PYTORCH
-# At the workload's own batch, a large GPU would finish a layer before Python had launched the next.
-_BATCH = 32
+# The first fills a large GPU. At the second, the cost of a launch and a half-empty GPU show.
+_BATCHES = 32, 1
 _CALLS_PER_TURN = 10
 _EPSILON = 1e-5
 
@@ -46,12 +49,16 @@ def operators(settings: Settings) -> Iterator[Finding]:
     copy = partial(_turn, partial(torch.empty_like(source).copy_, source), "cuda")
     bandwidth = 2 * source.nbytes / timing.alternate({"copy": copy}, 0.2)["copy"]
     yield Figure(torch.cuda.get_device_name(), "a copy's bandwidth", round(bandwidth / 1e9), unit=" GB/s")
-    yield from measure(replace(settings, batch=settings.batch or _BATCH), "cuda", bandwidth)
+    yield from measure(settings, "cuda", bandwidth)
 
 
 def measure(settings: Settings, device: str, bandwidth: float) -> Iterator[Finding]:
     """Race on any device of PyTorch's. `bandwidth` is in bytes a second."""
+    for batch in (settings.batch,) if settings.batch else _BATCHES:
+        yield from _measure_batch(replace(settings, batch=batch), batch, device, bandwidth)
 
+
+def _measure_batch(settings: Settings, batch: int, device: str, bandwidth: float) -> Iterator[Finding]:
     def table(name: str, shapes: list[Any], make: Callable[..., _Case], layout: str) -> Table:
         def random(shape: Shape) -> torch.Tensor:
             return torch.empty(shape, device=device, memory_format=LAYOUTS[layout]).uniform_(-1, 1)
@@ -63,10 +70,10 @@ def measure(settings: Settings, device: str, bandwidth: float) -> Iterator[Findi
                 return Row(str(shape), times, shape.count, shape.flops, size)
             return Row(str(shape), times, bytes=size, limit_seconds=size / bandwidth)
 
-        title = f"{name}, {layout}"
+        title = f"{name}, {layout}, batch {batch}"
         return Table(title, rows(title, shapes, settings, race), [_PAIR], is_network=make is _convolution)
 
-    workload = settings.workload.at_batch(settings.batch) if settings.batch else settings.workload
+    workload = settings.workload.at_batch(batch)
     streaming: dict[str, tuple[list[Any], Callable[..., _Case]]] = {
         "relu": (workload.activations, _relu),
         "batch norm": (workload.activations, _batch_norm),
@@ -84,9 +91,9 @@ def measure(settings: Settings, device: str, bandwidth: float) -> Iterator[Findi
             yield (result := table(name, shapes, make, layout))
             yield Figure(result.name, "vs PyTorch", result.speedup(_PAIR))
             total = result.total()
-            yield Figure(
-                result.name, "of a copy's bandwidth", total.limit_seconds / total.seconds[OURS], goal=0.85
-            )
+            share = total.limit_seconds / total.seconds[OURS]
+            # One image fits in the cache, and its time is mostly the launch.
+            yield Figure(result.name, "of a copy's bandwidth", share, goal=0.85 if batch > 1 else None)
 
 
 def _race(what: str, case: _Case, device: str, seconds: float) -> dict[str, float]:
@@ -94,7 +101,7 @@ def _race(what: str, case: _Case, device: str, seconds: float) -> dict[str, floa
     expected = case.pytorch(*(tensor.double() for tensor in case.tensors))
     check_outputs(f"{OURS} on {what}", case.ours(*case.tensors), expected)
     sides = zip(_PAIR, (case.ours, case.pytorch), strict=True)
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):
         turns = {name: partial(_turn, partial(call, *case.tensors), device) for name, call in sides}
         return timing.alternate(turns, seconds)
 
