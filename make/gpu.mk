@@ -36,7 +36,7 @@ test-nvrtc: gpu-tools gpu-test-program
 test-cuda: gpu-tools gpu-test-program $(EMULATOR)/libcuda.so.1
 	$(CXX) $(VENDOR_FLAGS) -Isrc -fsyntax-only tests/gpu/declarations.cpp
 	LD_LIBRARY_PATH=$(EMULATOR) RETROGRAD_TEST_DEVICE=cuda RETROGRAD_TEST_ROUNDS=0.2 \
-	  $(GPU_TESTS) --gtest_filter='$(ON_ANY_DEVICE):*CudaInterop*-*Conformance*:*Large*'
+	  $(GPU_TESTS) --gtest_filter='$(ON_ANY_DEVICE):*CudaInterop*:EmulatedCompiler*-*Conformance*:*Large*'
 
 gpu-check: gpu-test-program python $(call packages,test) ## Test and time the GPU back end on a card (GPU=cuda or opencl)
 	$(WITH_NVRTC) RETROGRAD_TEST_DEVICE=$(GPU) $(GPU_TESTS) \
@@ -58,8 +58,10 @@ gpu-test-program: configure
 gpu-tools: $(call packages,gpu)
 	$(call debian,pocl-opencl-icd ocl-icd-libopencl1 opencl-c-headers oclgrind)
 
-# One library stands in for both the driver and NVRTC.
+# One library stands in for both the driver and NVRTC 13, and a second for NVRTC 12.
 $(EMULATOR)/libcuda.so.1: $(wildcard tests/gpu/emulator/*) | gpu-tools
 	mkdir -p $(EMULATOR)
 	$(CXX) $(VENDOR_FLAGS) -shared -fPIC $(abspath $(filter %.cpp,$^)) -o $@ -ldl
 	ln -sf libcuda.so.1 $(EMULATOR)/libnvrtc.so.13
+	$(CXX) $(VENDOR_FLAGS) -shared -fPIC -DNVRTC_MAJOR=12 $(abspath $(filter %/compiler.cpp,$^)) \
+	  -o $(EMULATOR)/libnvrtc.so.12

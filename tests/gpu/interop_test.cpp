@@ -118,6 +118,15 @@ TEST_F(EmulatedCudaInterop, GpuWithoutMemoryPoolsStillGetsScratch) {
   EXPECT_EQ(floats_in(result), (Floats{1, 20, 100}));
 }
 
+TEST_F(EmulatedCudaInterop, EachGpuGetsAnNvrtcThatKnowsIt) {
+  for (const Device& gpu : {first, Device("cuda:1")}) {
+    const DeviceBuffer values = buffer_of({1, -2}, gpu);
+    const View x = values.view(kFloat, {2});
+    relu_grad(x, x, x, {.device = &gpu});
+    EXPECT_EQ(floats_in(values), (Floats{1, 0}));
+  }
+}
+
 TEST_F(EmulatedCudaInterop, StreamUnderCaptureIsRefused) {
   void* context = nullptr;
   void* stream = new_stream();

@@ -31,9 +31,9 @@ class NvrtcArchitecture : public testing::TestWithParam<int> {};
 
 // A stack frame would mean that an array, or the arguments, had left the registers.
 TEST_P(NvrtcArchitecture, EveryProgramCompilesWithNoSpillsAndNoStack) {
-  const cuda::Nvrtc nvrtc(kNewestCuda);
+  const cuda::Nvrtc nvrtc(kNewestCuda, GetParam());
   for (const Program& program : all_programs()) {
-    const std::string log = nvrtc.compile(program, GetParam(), {"--ptxas-options=--verbose"}).log;
+    const std::string log = nvrtc.compile(program, {"--ptxas-options=--verbose"}).log;
     std::size_t clean = 0;
     const std::string_view report = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
     for (auto at = log.find(report); at != std::string::npos; at = log.find(report, at + 1)) ++clean;
@@ -45,14 +45,14 @@ TEST_P(NvrtcArchitecture, EveryProgramCompilesWithNoSpillsAndNoStack) {
 INSTANTIATE_TEST_SUITE_P(Each, NvrtcArchitecture, testing::Values(80, 90), testing::PrintToStringParamName());
 
 TEST(Nvrtc, FailureNamesTheKernelAndQuotesTheCompiler) {
-  const cuda::Nvrtc nvrtc(kNewestCuda);
-  const auto compile = [&] { (void)nvrtc.compile({KernelFile::relu}, 90, {"-Dnan_as=0"}); };
+  const cuda::Nvrtc nvrtc(kNewestCuda, 90);
+  const auto compile = [&] { (void)nvrtc.compile({KernelFile::relu}, {"-Dnan_as=0"}); };
   EXPECT_TRUE(test::refused<DeviceError>(compile, "cannot compile the kernel 'relu float32'"));
   EXPECT_TRUE(test::refused<DeviceError>(compile, "relu.cl(3): error"));
 }
 
 TEST(Nvrtc, GpuNewerThanTheCompilerGetsPtx) {
-  const std::string image = cuda::Nvrtc(kNewestCuda).compile({KernelFile::relu}, 990).image;
+  const std::string image = cuda::Nvrtc(kNewestCuda, 990).compile({KernelFile::relu}).image;
   EXPECT_NE(image.find(".entry relu("), std::string::npos);
 }
 

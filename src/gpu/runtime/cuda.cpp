@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "gpu/runtime/cuda_api.h"
 #include "gpu/runtime/failure.h"
@@ -151,10 +152,12 @@ class CudaGpu final : public Gpu {
   }
 
   std::unique_ptr<Module> compile(const Program& program) override {
-    static const Nvrtc& kNvrtc = *new Nvrtc(query("cuDriverGetVersion", api().get_version) / 1000);
-    const int architecture =
-        10 * attribute_of(ordinal_, kCapabilityMajor) + attribute_of(ordinal_, kCapabilityMinor);
-    const std::string image = kNvrtc.compile(program, architecture).image;
+    if (!nvrtc_) {
+      nvrtc_.emplace(
+          query("cuDriverGetVersion", api().get_version) / 1000,
+          10 * attribute_of(ordinal_, kCapabilityMajor) + attribute_of(ordinal_, kCapabilityMinor));
+    }
+    const std::string image = nvrtc_->compile(program).image;
     const Current current(context_);
     Handle loaded = query("cuModuleLoadData", api().load_module, image.c_str());
     auto module = std::make_unique<CudaModule>();
@@ -179,6 +182,8 @@ class CudaGpu final : public Gpu {
   Handle context_;
   Handle table_stream_ = nullptr;
   Handle pool_ = nullptr;
+  // Chosen by the first compilation. Gpu::module runs one at a time.
+  std::optional<Nvrtc> nvrtc_;
 };
 
 CudaGpu& gpu_at(int ordinal) {

@@ -11,25 +11,29 @@ namespace retrograd::gpu::cuda {
 
 class Nvrtc {
  public:
-  // The newest NVRTC whose output a driver of this major version can load.
-  explicit Nvrtc(int driver_major);
+  // The newest NVRTC that knows the GPU, among those whose output a driver of this major version can load.
+  // If none does, the newest that knows an older GPU. `architecture` is 90 for sm_90.
+  Nvrtc(int driver_major, int architecture);
 
   struct Output {
     std::string image;
     std::string log;
   };
 
-  // `architecture` is 90 for sm_90. For a GPU that is newer than NVRTC, the image is PTX, which the driver
-  // finishes.
-  [[nodiscard]] Output compile(const Program& program, int architecture,
-                               std::vector<const char*> options = {}) const;
+  // For a GPU that NVRTC does not know, the image is PTX, which the driver finishes.
+  [[nodiscard]] Output compile(const Program& program, std::vector<const char*> options = {}) const;
 
  private:
-  void check(Status status, const char* call) const;
+  struct Choice {
+    NvrtcApi api;
+    // The newest architecture that it knows and the GPU can run, and whether that is the GPU's own.
+    int target;
+    bool is_exact;
+  };
 
-  NvrtcApi api_;
-  // Ascending.
-  std::vector<int> architectures_;
+  static Choice choose(int driver_major, int architecture);
+
+  Choice choice_;
 };
 
 }  // namespace retrograd::gpu::cuda

@@ -1,7 +1,7 @@
 // A stand-in for libcuda.so.1, written against NVIDIA's header, so that the CUDA runtime and the kernels'
 // CUDA dialect run in tests where there is no card. It has two GPUs, whose memory is the host's. The second
-// has no memory pools, like a virtual GPU. A stream holds its work back until someone waits for it, so a
-// missing wait gives a wrong result, and early freeing a crash.
+// has no memory pools, like a virtual GPU, and is too old for the newest NVRTC. A stream holds its work back
+// until someone waits for it, so a missing wait gives a wrong result, and early freeing a crash.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -39,6 +39,7 @@ struct CUctx_st {
 namespace {
 
 constexpr int kDevices = 2;
+constexpr std::array<int, kDevices> kArchitectures = {90, 70};
 constexpr size_t kLargestAllocation = size_t{64} << 30;
 
 struct Allocation {
@@ -127,8 +128,8 @@ CUresult cuDeviceGetName(char* name, int len, CUdevice) {
 CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice dev) {
   if (attrib == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return give(pi, dev == 0 ? 1 : 0);
   if (attrib == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(pi, 132);
-  if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(pi, 9);
-  if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(pi, 0);
+  if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(pi, kArchitectures.at(dev) / 10);
+  if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(pi, kArchitectures.at(dev) % 10);
   return CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -247,6 +248,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   const auto* path = static_cast<const char*>(image);
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   unlink(path);
+  if (std::stoi(std::strrchr(path, '_') + 1) != kArchitectures.at(current_ordinal()))
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
   return library != nullptr ? give(module, static_cast<CUmodule>(library)) : CUDA_ERROR_INVALID_IMAGE;
 }
 
