@@ -10,7 +10,8 @@ install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION "${CMAKE_INSTALL_DATAD
 # A user links the library alone, so the exported target is the whole configuration file.
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/retrograd")
 install(EXPORT retrograd NAMESPACE retrograd:: FILE retrogradConfig.cmake DESTINATION "${package_folder}")
-write_basic_package_version_file(retrogradConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# A program written against one release works with every later one.
+write_basic_package_version_file(retrogradConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_BINARY_DIR}/retrogradConfigVersion.cmake" DESTINATION "${package_folder}")
 
 file(RELATIVE_PATH pkgconfig_to_headers "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")

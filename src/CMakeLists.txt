@@ -21,5 +21,5 @@ target_compile_features(retrograd PUBLIC cxx_std_20)
 target_include_directories(retrograd PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(retrograd PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(retrograd PROPERTIES LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-set_target_properties(retrograd PROPERTIES VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# The soname does not follow the version: a C program that was linked to any release loads every later one.
+set_target_properties(retrograd PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0.1)
