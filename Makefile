@@ -29,8 +29,9 @@ help:
 # A newer compiler's new warning should not stop a first try.
 demo: CMAKE_FLAGS += -DRETROGRAD_BUILD_TESTS=OFF -DRETROGRAD_WARNINGS_AS_ERRORS=OFF
 demo: python $(call packages,demo photos) ## Draw a saliency map of a photo, or of PHOTO=yours.jpg
-	$(PYTHON) -m retrograd saliency "$(PHOTO)" -o out/saliency.png
+	$(PYTHON) -m retrograd saliency "$(PHOTO)" -o out/saliency.png $(DEMO_FLAGS)
 
+demo-pytorch: DEMO_FLAGS += --compare
 demo-pytorch: $(call packages,pytorch) demo ## The same, timed beside stock PyTorch, which it installs
 
 test: test-cpp test-python ## Run the tests

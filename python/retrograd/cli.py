@@ -7,8 +7,10 @@ package reach the user as one line, so their messages must say what to fix.
 
 import argparse
 import importlib
+import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import retrograd
 
@@ -25,11 +27,25 @@ _COMMANDS = {
 
 _INTERRUPTED = 130
 
+# Control characters, line separators, marks that reorder text, and the bytes of a name that is not Unicode.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Return `text` as one line, with an escape sequence of Python's for all that a terminal would act on."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # It quotes surplus arguments, which are file names if the shell expanded a pattern.
+        super().error(printable(message))
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, by default the process's, and return its exit status."""
     argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="retrograd", description="Fast kernels for the backward pass of convolutional networks."
     )
     parser.add_argument("--version", action="version", version=f"retrograd {retrograd.__version__}")
@@ -55,5 +71,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = f"{error}; pip install 'retrograd[{extra}]' brings it" if extra else str(error)
     except (ValueError, OSError, MemoryError) as error:
         message = str(error) or type(error).__name__
-    print(f"retrograd {name}: {message}", file=sys.stderr)
+    print(f"retrograd {name}: {printable(message)}", file=sys.stderr)
     return 1

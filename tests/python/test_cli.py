@@ -35,6 +35,26 @@ def test_exit_status(argv, status):
     assert stop.value.code == status
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a\x1b[2Jb\x9b\x7f", r"a\x1b[2Jb\x9b\x7f"),
+        ("two\r\nlines", r"two\r\nlines"),
+        ("\u202egpj.exe", r"\u202egpj.exe"),
+        ("caf\udce9", r"caf\udce9"),
+        ("caf\xe9 \u732b 9.41\u202fAM", "caf\xe9 \u732b 9.41\u202fAM"),
+    ],
+)
+def test_only_what_a_terminal_acts_on_is_escaped(text, shown):
+    assert cli.printable(text) == shown
+
+
+def test_a_surplus_argument_reaches_the_terminal_as_text(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["info", "\x1b[2J.jpg"])
+    assert r"arguments: \x1b[2J.jpg" in capsys.readouterr().err
+
+
 def test_a_missing_package_names_the_extra(monkeypatch, capsys):
     monkeypatch.setitem(cli._COMMANDS, "info", ("a_package_that_is_absent", "saliency", "summary"))
     assert cli.main(["info"]) == 1

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -66,6 +67,66 @@ def test_the_tags_of_a_deep_grey_tiff_say_what_white_is(tmp_path, stored, photom
     assert_shows(tmp_path / "a.tif", GREY)
 
 
+def write_16_bit_png(path, values):
+    """Pillow writes these in grey only."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    height, width, channels = values.shape
+    header = struct.pack(">IIBB3x", width, height, 16, (0, 4, 2, 6)[channels - 1])
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    )
+
+
+def in_bits(pixels, bits):
+    return np.rint(np.atleast_3d(pixels) * ((2**bits - 1) / 255)).astype("u2")
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("opacity", ["none", "as deep", "16-bit"])
+@pytest.mark.parametrize("pixels", [GREY, PIXELS], ids=["grey", "colour"])
+def test_a_16_bit_png_is_read_at_the_depth_that_it_holds(tmp_path, capsys, pixels, opacity, bits):
+    values, expected = in_bits(pixels, bits), np.atleast_3d(pixels)
+    if opacity != "none":
+        alpha = np.where(COLUMNS < 32, 255, 51)
+        values = np.dstack([values, in_bits(alpha, bits if opacity == "as deep" else 16)])
+        expected = 255 - (255 - expected) * alpha[..., None] / 255
+    write_16_bit_png(tmp_path / "a.png", values)
+    assert_shows(tmp_path / "a.png", expected, 0.3)
+    lines = capsys.readouterr().err.splitlines()
+    assert [line.endswith(f"read as {bits}-bit") for line in lines] == [True] * (bits < 16)
+
+
+@pytest.mark.parametrize("options", [{}, {"byteorder": ">"}, {"compression": "zlib"}, {"rowsperstrip": 8}])
+@pytest.mark.parametrize("pixels", [GREY, PIXELS], ids=["grey", "colour"])
+def test_so_is_a_16_bit_tiff(tmp_path, capsys, pixels, options):
+    tifffile.imwrite(tmp_path / "a.tif", in_bits(pixels, 12).squeeze(), **options)
+    assert_shows(tmp_path / "a.tif", pixels, 0)
+    assert "read as 12-bit" in capsys.readouterr().err
+
+
+def test_in_another_format_12_bits_in_16_get_a_warning(tmp_path, capsys):
+    (tmp_path / "a.ppm").write_bytes(b"P6 64 48 65535 " + in_bits(PIXELS, 12).astype(">u2").tobytes())
+    photo.read(tmp_path / "a.ppm")
+    assert "12 bits in 16" in capsys.readouterr().err
+
+
+def test_a_black_16_bit_photo_stays_black(tmp_path, capsys):
+    write_16_bit_png(tmp_path / "a.png", 0 * PIXELS)
+    assert_shows(tmp_path / "a.png", 0 * PIXELS, 0)
+    assert capsys.readouterr().err == ""
+
+
+def test_a_jpeg_of_200_megapixels_is_decoded_at_an_eighth_of_its_size(tmp_path):
+    limit = Image.MAX_IMAGE_PIXELS
+    Image.new("L", (16320, 12240), 90).save(tmp_path / "a.jpg")
+    assert photo.read(tmp_path / "a.jpg").getcolors() == [(2040 * 1530, (90, 90, 90))]
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
     COLOUR.resize((2800, 2100)).save(tmp_path / "a.jpg")
     decoded = photo.read(tmp_path / "a.jpg")
@@ -110,12 +171,6 @@ def test_a_colour_profile_is_applied_and_a_damaged_one_ignored(tmp_path, image):
         assert_shows(tmp_path / "a.png", expected)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (3, 20_000), (500, 224)])
-def test_any_size_gives_the_input_of_the_model(size):
-    cropped = photo.centre(Image.new("RGB", size, "red"), (224, 224), 0.95)
-    assert cropped.getcolors() == [(224 * 224, (255, 0, 0))]
-
-
 def encoded(image_format):
     COLOUR.save(buffer := io.BytesIO(), image_format)
     return buffer.getvalue()
@@ -135,7 +190,7 @@ def as_tiff(pixels, **options):
         (b"\0\0\0\x18ftypheic" + bytes(40), "HEIC"),
         (encoded("JPEG")[:-100], "incomplete"),
         (encoded("PNG")[:-60], "incomplete"),
-        (encoded("BMP")[:18] + struct.pack("<ii", 10**5, 10**5) + encoded("BMP")[26:], "too large"),
+        (encoded("BMP")[:18] + struct.pack("<ii", 10**5, 10**5) + encoded("BMP")[26:], "limit of 300000000"),
         (as_tiff(PIXELS.astype("f")), "32-bit colour"),
         (as_tiff(PIXELS.transpose(2, 0, 1).astype("u2"), planarconfig="separate"), "plane per channel"),
     ],

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from PIL import Image
 
 from oracles import normal
 from retrograd import cli
-from retrograd._saliency import attribution, picture, pytorch, resnet
+from retrograd._saliency import attribution, explain, hub, labels, models, photo, picture, pytorch, resnet
 
 CAT = Path(skimage.__path__[0]) / "data" / "chelsea.png"
 
@@ -43,7 +44,8 @@ def offline(monkeypatch):
     def create_offline(name, pretrained=False, **options):
         return unreachable() if pretrained else create(name, **options)
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(hub, "_outage", lambda _: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
     monkeypatch.setattr(timm, "create_model", create_offline)
 
@@ -53,14 +55,28 @@ def without_timm(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
 
 
-def save(folder, architecture, **config):
+def save(folder, architecture, scores=None, **config):
+    """Return the model. With `scores`, it gives about those for any photo."""
     torch.manual_seed(0)
-    model = timm.create_model(architecture, num_classes=3, **config.get("model_args", {}))
+    model = timm.create_model(architecture, num_classes=len(scores or "abc"), **config.get("model_args", {}))
+    if scores:
+        model.get_classifier().weight.data *= 1e-3
+        model.get_classifier().bias.data = torch.tensor(scores, dtype=torch.float32)
     timm.models._hub.save_for_hf(model, folder, safe_serialization=True, **config)
+    return model.eval()
+
+
+def configure(folder, pretrained_cfg=(), **fields):
+    config = json.loads((folder / "config.json").read_text())
+    config["pretrained_cfg"].update(pretrained_cfg)
+    (folder / "config.json").write_text(json.dumps({**config, **fields}))
+
+
+either_backend = pytest.mark.parametrize("architecture", ["test_resnet", "test_efficientnet"])
 
 
 def test_the_default_model_sees_a_cat(tmp_path, capsys, skip_outside_ci):
-    assert saliency(tmp_path) == 0
+    assert saliency(tmp_path, "--compare") == 0
     report, complaints = capsys.readouterr()
     if "seeded weights" in complaints:
         skip_outside_ci(complaints)
@@ -70,15 +86,38 @@ def test_the_default_model_sees_a_cat(tmp_path, capsys, skip_outside_ci):
         assert result.width > 1.5 * result.height
 
 
-def test_the_default_model_needs_no_pytorch(tmp_path, skip_outside_ci):
-    script = "import sys; sys.modules['torch'] = None; import retrograd.cli; sys.exit(retrograd.cli.main())"
+@pytest.mark.parametrize("is_offline", [False, True])
+def test_the_default_model_does_not_import_pytorch(tmp_path, monkeypatch, skip_outside_ci, is_offline):
+    if is_offline:
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    script = "import sys, retrograd.cli; sys.exit(retrograd.cli.main() or 'torch' in sys.modules)"
     command = [sys.executable, "-c", script, "saliency", CAT]
     result = subprocess.run([*command, "-o", tmp_path / "out.png"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    if "seeded weights" in result.stderr:
+    if "seeded weights" in result.stderr and not is_offline:
         skip_outside_ci(result.stderr)
-    assert re.search(r"prediction: .*(cat|tabby).*retrograd\[timm\]", result.stdout, re.DOTALL)
+    assert re.search("prediction: .*" + ("seeded" if is_offline else "(cat|tabby)"), result.stdout)
     assert (tmp_path / "out.png").is_file()
+
+
+@pytest.mark.usefixtures("without_timm")
+def test_only_the_comparison_needs_timm(tmp_path, capsys):
+    save(tmp_path, "test_resnet")
+    assert saliency(tmp_path, "--model", str(tmp_path)) == 0
+    assert saliency(tmp_path, "--model", str(tmp_path), "--compare") == 1
+    assert re.search(r"--compare needs .*retrograd\[timm\]", capsys.readouterr().err)
+
+
+@either_backend
+def test_the_comparison_adds_a_table_and_leaves_the_picture_alone(tmp_path, capsys, architecture):
+    save(tmp_path, architecture)
+    pictures = []
+    for options in ([], ["--compare"]):
+        assert saliency(tmp_path, "--model", str(tmp_path), *options) == 0
+        assert ("speed-up" in capsys.readouterr().out) == bool(options)
+        pictures.append((tmp_path / "new" / "out.png").read_bytes())
+    assert pictures[0] == pictures[1]
 
 
 def test_the_client_of_the_hub_stays_quiet_once_it_has_loaded():
@@ -97,7 +136,7 @@ def test_the_client_of_the_hub_stays_quiet_once_it_has_loaded():
     ids=["as a Network", "in PyTorch"],
 )
 def test_offline_it_says_so_and_goes_on(tmp_path, capsys, options):
-    assert saliency(tmp_path, *options) == 0
+    assert saliency(tmp_path, "--compare", *options) == 0
     report, complaints = capsys.readouterr()
     (line,) = complaints.splitlines()
     assert re.search("seeded weights.*unreachable", line)
@@ -111,15 +150,99 @@ def test_offline_it_says_so_and_goes_on(tmp_path, capsys, options):
         ("test_resnet", {"model_config": {"label_names": ["ash", "elm", "oak"]}}, "retrograd.Network"),
         ("test_resnet", {"model_args": {"act_layer": "silu"}}, "retrograd in PyTorch"),
         ("test_efficientnet", {}, "retrograd in PyTorch"),
+        ("test_resnet", {"model_args": {"in_chans": 1}}, "retrograd.Network"),
+        ("test_efficientnet", {"model_args": {"in_chans": 1}}, "retrograd in PyTorch"),
     ],
 )
 def test_a_model_from_a_folder(tmp_path, capsys, architecture, config, backend):
     save(tmp_path, architecture, **config)
-    assert saliency(tmp_path, "--model", str(tmp_path)) == 0
+    assert saliency(tmp_path, "--model", str(tmp_path), "--compare") == 0
     report = capsys.readouterr().out
     assert re.search("prediction: (ash|elm|oak)," if "model_config" in config else "class [012],", report)
     assert re.findall("^retrograd.*", report, re.MULTILINE)[-1].startswith(backend)
     assert_gradients_agree(report)
+
+
+@either_backend
+@pytest.mark.parametrize(
+    ("scores", "names", "prediction"),
+    [
+        ([-4], None, "class 0, 2%"),
+        ([4], ["tumour"], "tumour, 98%"),
+        ([-200], None, "class 0, 0%"),
+        ([500, 502], ["ash", "elm"], "elm, 88%"),
+        ([0, 0, 9], {"2": "oak", "0": "ash"}, "oak, 100%"),
+        ([20] + [0] * 999, {"1": "elm"}, "class 0, 100%"),
+        ([9, 0], ["\x1b[2Jash", "elm"], r"\x1b[2Jash, 100%"),
+    ],
+)
+def test_the_prediction(tmp_path, capsys, architecture, scores, names, prediction):
+    save(tmp_path, architecture, scores)
+    configure(tmp_path, label_names=names)
+    assert saliency(tmp_path, "--model", str(tmp_path)) == 0
+    assert f"prediction: {prediction}\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"label_names": {1: "elm", 0: "ash"}},
+        {"label_names": {"elm": 1, "ash": 0}},
+        {"label_names": ["n01", "elm"], "label_descriptions": {"n01": "ash"}},
+    ],
+)
+def test_other_ways_to_name_classes(config):
+    assert labels.own_names(config) == {0: "ash", 1: "elm"}
+
+
+@either_backend
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_scores_are_those_of_timm_on_its_own_transform(tmp_path, architecture, channels):
+    model = save(tmp_path, architecture, model_args={"in_chans": channels})
+    config = {"crop_mode": "border", "interpolation": "nearest", "crop_pct": 0.9}
+    config.update(mean=[0.3] * channels, std=[0.2] * channels)
+    # The 3 is what a fine-tuned model keeps of its original.
+    configure(tmp_path, {**config, "input_size": [3, 64, 96]})
+    transform = timm.data.create_transform((channels, 64, 96), **config)
+    with Image.open(CAT) as cat:
+        expected = transform(cat.convert("L" if channels == 1 else "RGB"))[None]
+
+    classifier = models.load(str(tmp_path))
+    images = explain.ask(classifier, photo.read(CAT), None).images
+    np.testing.assert_allclose(images, expected.permute(0, 2, 3, 1), atol=1e-5)
+    np.testing.assert_allclose(classifier.backend.forward(images)[0], model(expected).detach(), atol=1e-4)
+    assert saliency(tmp_path, "--model", str(tmp_path), "--method", "integrated", "--steps", "2") == 0
+
+
+@either_backend
+@pytest.mark.parametrize(
+    ("channels", "fields", "cause"),
+    [
+        (4, {}, "takes 4 channels"),
+        (3, {"label_names": "ash"}, "label_names is 'ash'"),
+        (3, {"pretrained_cfg": {"crop_mode": "stretch"}}, "crop_mode is 'stretch'"),
+    ],
+)
+def test_an_unusable_configuration_gets_one_line(tmp_path, capsys, architecture, channels, fields, cause):
+    save(tmp_path, architecture, model_args={"in_chans": channels})
+    configure(tmp_path, **fields)
+    assert saliency(tmp_path, "--model", str(tmp_path)) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_a_model_of_another_library_gets_one_line(tmp_path, capsys):
+    (tmp_path / "config.json").write_text('{"model_type": "resnet"}')
+    assert saliency(tmp_path, "--model", str(tmp_path)) == 1
+    assert "as a timm model: its configuration lacks 'architecture'" in capsys.readouterr().err
+
+
+def test_paths_reach_the_terminal_as_text(tmp_path, capsys):
+    folder = tmp_path / "\x1b[2J"
+    save(folder, "test_resnet")
+    assert saliency(folder, "--model", str(folder)) == 0
+    assert cli.main(["saliency", str(folder / "absent.jpg")]) == 1
+    assert "".join(capsys.readouterr()).count(r"\x1b[2J") == 3
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`retrograd saliency` on a folder: in one process, and in two under torchrun."""
 
 import errno
+import io
 import os
 import socket
 import subprocess
@@ -90,6 +91,27 @@ def test_what_cannot_be_read_is_reported_and_the_rest_is_drawn(photos, out, argu
     for line, cause in zip(complaints.splitlines(), ("incomplete", "No such file"), strict=True):
         assert cause in line
     assert len(files(out)) == 5
+
+
+def test_names_reach_the_terminal_as_text(photos, arguments, capsys):
+    add_photo(photos / "good\x1b[2J.png")
+    (photos / "bad\n\x1b[2J.png").touch()
+    assert cli.main(arguments) == 1
+    report, complaints = capsys.readouterr()
+    assert r"good\x1b[2J.png: class" in report
+    assert r"bad\n\x1b[2J.png: the file is empty" in complaints
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(photos, arguments, monkeypatch):
+    add_photo(photos / "\u732b.png")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli.main(arguments) == 0
+    assert rb"\u732b.png: class" in sys.stdout.buffer.getvalue()
+
+
+def test_a_folder_cannot_be_compared(photos, arguments, capsys):
+    assert cli.main([*arguments, "--compare"]) == 1
+    assert f"--compare takes one photo, but {photos} is a folder" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,9 +29,10 @@ def straight_path(image: Floats, baseline: Floats, steps: int) -> Floats:
     return np.asarray(baseline + fractions * (image - baseline), np.float32)
 
 
-def mean_gradient(backend: Backend, images: Floats, target: int) -> Floats:
+def mean_gradient(backend: Backend, images: Floats, target: int, *, show_progress: bool = False) -> Floats:
     """Return the mean gradient over `images`."""
-    total = np.sum([_one_pass(backend, batch, target).gradient for batch in _batches(images)], axis=0)
+    batches = _with_progress(_batches(images)) if show_progress else _batches(images)
+    total = np.sum([_one_pass(backend, batch, target).gradient for batch in batches], axis=0)
     return np.asarray(total / len(images), np.float32)
 
 
@@ -46,7 +47,7 @@ def race(backends: Sequence[Backend], images: Floats, target: int) -> list[Measu
     # The first pass pays for the choice of kernels and for fresh memory, and is dropped.
     schedule = [batches[0], *batches * repeats]
     passes: list[list[Measurement]] = [[] for _ in backends]
-    for batch in tqdm(schedule, "gradients", unit="batch", delay=0.5, leave=False, disable=None):
+    for batch in _with_progress(schedule):
         for backend, done in zip(backends, passes, strict=True):
             done.append(_one_pass(backend, batch, target))
 
@@ -63,6 +64,10 @@ def race(backends: Sequence[Backend], images: Floats, target: int) -> list[Measu
 
 def _batches(images: Floats) -> list[Floats]:
     return [images[start : start + _BATCH] for start in range(0, len(images), _BATCH)]
+
+
+def _with_progress(batches: list[Floats]) -> Iterable[Floats]:
+    yield from tqdm(batches, "gradients", unit="batch", delay=0.5, leave=False, disable=None)
 
 
 def _one_pass(backend: Backend, batch: Floats, target: int) -> Measurement:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from retrograd._saliency import hub, resnet
+from retrograd._saliency import hub, labels, resnet
 from retrograd._saliency.classifier import Floats
 
 FILES = ("config.json", "model.safetensors")
@@ -21,12 +21,6 @@ _HARMLESS_ARGUMENTS = {"in_chans", "num_classes", "drop_rate", "drop_path_rate"}
 # timm's configurations leave out ImageNet's class names, and this one has them in the same order.
 _IMAGENET_NAMES = "microsoft/resnet-50"
 _IMAGENET_CLASSES = 1000
-_IMAGENET_PREPROCESSING = {
-    "input_size": (3, 224, 224),
-    "crop_pct": 0.875,
-    "mean": (0.485, 0.456, 0.406),
-    "std": (0.229, 0.224, 0.225),
-}
 
 
 @dataclass(frozen=True)
@@ -38,19 +32,20 @@ class Checkpoint:
     is_seeded: bool = False
 
     @property
-    def preprocessing(self) -> dict[str, Any]:
-        """What the model expects of its input."""
-        return {**_IMAGENET_PREPROCESSING, **self.config.get("pretrained_cfg", {})}
+    def pretrained_cfg(self) -> dict[str, Any]:
+        """What the model expects of its input, and its names, which timm looks for at the top level first."""
+        names = {key: value for key, value in self.config.items() if key.startswith("label_") and value}
+        return {**self.config.get("pretrained_cfg", {}), **names}
 
-    def class_names(self) -> list[str]:
-        """Return the names, or none if there are none or they cannot be downloaded."""
-        if "label_names" in self.config:
-            return [str(name) for name in self.config["label_names"]]
+    def class_names(self) -> dict[int, str]:
+        """Return the names by index, or none if there are none or they cannot be downloaded."""
+        if own := labels.own_names(self.pretrained_cfg):
+            return own
         if not self.is_seeded and len(self.weights["fc.bias"]) == _IMAGENET_CLASSES:
             with suppress(hub.DownloadError):
                 names = json.loads(hub.download(_IMAGENET_NAMES, "config.json").read_bytes())["id2label"]
-                return [names[str(index)].partition(",")[0] for index in range(_IMAGENET_CLASSES)]
-        return []
+                return {int(index): name.partition(",")[0] for index, name in names.items()}
+        return {}
 
 
 def read(config_path: Path, weights_path: Path) -> Checkpoint | None:

@@ -1,13 +1,13 @@
 """What the command needs of an image classifier, whatever runs it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+
+from retrograd._saliency.preprocessing import Preprocessing
 
 Floats = NDArray[np.float32]
 Backward = Callable[[Floats], Floats]
@@ -33,27 +33,16 @@ class Classifier:
     Attributes:
         backend: Computes what is drawn.
         peers: Returns the other ways to run the model, stock PyTorch first.
-        preprocessing: timm's "input_size", "crop_pct", "mean" and "std".
+        preprocessing: Turns a photo into its input.
         label: Returns the name of a class, or None.
         is_seeded: Whether random weights stand in for some that could not be downloaded.
     """
 
     backend: Backend
     peers: Callable[[], list[Backend]]
-    preprocessing: Mapping[str, Any]
+    preprocessing: Preprocessing
     label: Callable[[int], str | None]
     is_seeded: bool
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """The width and the height of the model's input."""
-        _, height, width = self.preprocessing["input_size"]
-        return width, height
-
-    def normalize(self, photo: Image.Image) -> Floats:
-        """Return the model's input, 1 x H x W x 3, for an RGB photo of its size."""
-        pixels = (np.asarray(photo) / 255 - self.preprocessing["mean"]) / self.preprocessing["std"]
-        return np.asarray(pixels[None], np.float32)
 
     def predict(self, image: Floats) -> tuple[int, str]:
         """Return the top class, and its name and probability for people."""
@@ -61,4 +50,6 @@ class Classifier:
             [scores], _ = self.backend.forward(image)
         top = int(scores.argmax())
         name = f"class {top} (seeded weights)" if self.is_seeded else self.label(top) or f"class {top}"
-        return top, f"{name}, {1 / np.exp(scores - scores[top]).sum():.0%}"
+        # A lone score is the log odds of its class: it competes with 0, which makes the softmax a sigmoid.
+        rivals = scores if len(scores) > 1 else np.append(scores, 0)
+        return top, f"{name}, {np.exp(scores[top] - np.logaddexp.reduce(rivals, dtype=np.float64)):.0%}"

@@ -14,9 +14,7 @@ def table(backends: Sequence[Backend], results: Sequence[Measurement]) -> str:
     first = results[0]
     width = max(len(backend.name) for backend in backends)
     heading = f"{'':{width}} {'forward':>11} {'backward':>11}"
-    lines = [
-        heading + "  speed-up: backward   both  difference: largest   median" if results[1:] else heading
-    ]
+    lines = [heading + "  speed-up: backward   both  difference: largest   median"]
     for backend, result in zip(backends, results, strict=True):
         line = f"{backend.name:{width}} {result.forward * 1e3:8.1f} ms {result.backward * 1e3:8.1f} ms"
         if result is not first:

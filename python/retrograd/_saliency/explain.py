@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from retrograd._saliency import attribution, photo, picture
+from retrograd._saliency import attribution, picture
 from retrograd._saliency.classifier import Classifier, Floats
 
 _ZOOM = 2
@@ -34,12 +34,12 @@ class Question:
 
 def ask(model: Classifier, original: Image.Image, steps: int | None) -> Question:
     """Ask for the gradient or, given `steps`, for integrated gradients from a black image."""
-    (width, height), fraction = model.size, model.preprocessing["crop_pct"]
-    shown = photo.centre(original, (_ZOOM * width, _ZOOM * height), fraction)
-    image = model.normalize(photo.centre(original, model.size, fraction))
+    preprocessing = model.preprocessing
+    shown = preprocessing.crop(original, _ZOOM).convert("RGB")
+    image = preprocessing.normalize(preprocessing.crop(original))
     target, prediction = model.predict(image)
     if steps is None:
         return Question(shown, target, prediction, "gradient", image, 1.0)
-    black = model.normalize(Image.new("RGB", model.size))
+    black = preprocessing.normalize(Image.new(preprocessing.mode, preprocessing.size))
     path = attribution.straight_path(image, black, steps)
     return Question(shown, target, prediction, "integrated gradients", path, (image - black)[0])

@@ -5,13 +5,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
 
 from tqdm import tqdm
 
 from retrograd._saliency import attribution, explain, output, photo
 from retrograd._saliency.classifier import Classifier
 from retrograd._saliency.ranks import Ranks
+from retrograd._saliency.terminal import say
 
 
 def find_photos(source: Path, destination: Path) -> list[Path]:
@@ -26,7 +26,7 @@ def find_photos(source: Path, destination: Path) -> list[Path]:
 
 def _walk(source: Path, destination: Path) -> Iterator[Path]:
     def complain(error: OSError) -> None:
-        print(f"cannot read {error.filename}: {error.strerror}", file=sys.stderr)
+        say(f"cannot read {error.filename}: {error.strerror}", sys.stderr)
 
     for parent, folders, files in os.walk(source, onerror=complain):
         folders[:] = [
@@ -53,9 +53,9 @@ def draw_all(
             output.make_folder(path.parent)
             output.write(question.answer(gradient), path, recipe)
         except (OSError, ValueError) as error:
-            _say(str(error), sys.stderr)
+            say(str(error), sys.stderr)
             return "failed"
-        _say(f"{name}: {question.prediction}", sys.stdout)
+        say(f"{name}: {question.prediction}", sys.stdout)
         return "drawn"
 
     ranks = Ranks()
@@ -65,11 +65,5 @@ def draw_all(
     if counts is None:
         return 0
     summary = ", ".join(f"{counts[outcome]} {outcome}" for outcome in ("drawn", "already done", "failed"))
-    _say(f"{summary}. The pictures are in {destination}", sys.stdout)
+    say(f"{summary}. The pictures are in {destination}", sys.stdout)
     return 1 if counts["failed"] else 0
-
-
-def _say(line: str, stream: TextIO) -> None:
-    """Write once, so that the ranks' lines do not mix, and escape a name that is not valid Unicode."""
-    tqdm.write(line.encode(errors="backslashreplace").decode() + "\n", stream, end="")
-    stream.flush()

@@ -1,16 +1,17 @@
 """A classifier by name: a ResNet runs as a `Network`, and any other model in PyTorch.
 
-PyTorch is imported late. It may be absent, and it takes seconds that a ResNet on a folder need not wait for.
+PyTorch is imported late. It may be absent, and it takes seconds that a ResNet need not wait for.
 """
 
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from retrograd._saliency import checkpoint, hub, resnet, seeded
+from retrograd._saliency import checkpoint, hub, preprocessing, resnet, seeded
 from retrograd._saliency.checkpoint import Checkpoint
 from retrograd._saliency.classifier import Backend, Classifier
 
+DEFAULT = "timm/resnet18.a1_in1k"
 INSTALL_TIMM = "pip install 'retrograd[timm]'"
 
 
@@ -18,7 +19,7 @@ def load(name: str) -> Classifier:
     """Return the classifier, or raise a ValueError that says why not."""
     if saved := _find_resnet(name):
         return _as_network(name, saved)
-    if not _has_timm():
+    if not has_timm():
         raise ValueError(
             f"{name} needs PyTorch, which {INSTALL_TIMM} brings. "
             "Without it, name one of timm's ResNets in full, such as timm/resnet50.a1_in1k"
@@ -28,7 +29,8 @@ def load(name: str) -> Classifier:
     return pytorch.load(name)
 
 
-def _has_timm() -> bool:
+def has_timm() -> bool:
+    """Return whether timm and PyTorch are installed, without importing them."""
     return all(find_spec(package) for package in ("timm", "torch"))
 
 
@@ -45,7 +47,8 @@ def _find_resnet(name: str) -> Checkpoint | None:
         )
     except hub.DownloadError as error:
         weights = seeded.resnet_weights(architecture)
-        if _has_timm():
+        # Without the Hub, only timm can tell a mistyped name, and it takes seconds to import.
+        if name != DEFAULT and has_timm():
             from retrograd._saliency import pytorch
 
             pytorch.check_name(name)
@@ -59,17 +62,15 @@ def _find_resnet(name: str) -> Checkpoint | None:
 
 def _as_network(name: str, saved: Checkpoint) -> Classifier:
     try:
-        _, height, width = saved.preprocessing["input_size"]
-        backend = resnet.backend(saved.weights, (width, height))
+        expected = preprocessing.parse(saved.pretrained_cfg, resnet.input_channels(saved.weights))
+        backend = resnet.backend(saved.weights, expected.size)
+        names = saved.class_names()
     except (TypeError, ValueError) as error:
-        raise ValueError(f"cannot load {name} as a classifier of RGB images: {error}") from error
-    names = dict(enumerate(saved.class_names()))
-    return Classifier(backend, partial(_peers, saved), saved.preprocessing, names.get, saved.is_seeded)
+        raise ValueError(f"cannot load {name} as a classifier of photos: {error}") from error
+    return Classifier(backend, partial(_peers, saved), expected, names.get, saved.is_seeded)
 
 
 def _peers(saved: Checkpoint) -> list[Backend]:
-    if not _has_timm():
-        return []
     from retrograd._saliency import pytorch
 
     return pytorch.backends(pytorch.rebuild(saved))

@@ -2,12 +2,13 @@
 
 import io
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, TiffImagePlugin, UnidentifiedImageError
+
+from retrograd._saliency import depth
 
 # What counts as a photo in a folder. HEIC cannot be read, but deserves a message rather than silence.
 SUFFIXES = (
@@ -17,6 +18,9 @@ SUFFIXES = (
 
 # A JPEG decodes much faster at 1/2 to 1/8 of its size. This much is kept, which is more than a model sees.
 _ENOUGH = 1024, 1024
+
+# Phones take 200 megapixels, and Pillow's own limit is 179.
+_MOST_PIXELS = 300_000_000
 
 # By EXIF's orientation. Pillow's exif_transpose also writes the other tags anew, and fails on an odd one.
 _TO_UPRIGHT = {
@@ -29,23 +33,18 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-_Tag = ExifTags.Base
-# Values of TIFF's tags.
-_WHITE_IS_ZERO, _SIGNED, _PLANAR = 0, 2, 2
-
 
 def read(path: Path) -> Image.Image:
     """Return the photo in RGB, or raise a ValueError that names the cause."""
     try:
-        with warnings.catch_warnings():
-            # Damaged metadata, or a large panorama: the pixels are still good.
-            warnings.simplefilter("ignore")
-            with Image.open(path) as stored:
-                return _decode(stored)
+        with _lenient_pillow(), Image.open(path) as stored:
+            return _decode(stored, path)
     except UnidentifiedImageError:
         cause = _why_unidentified(path)
     except Image.DecompressionBombError as error:
-        cause = f"it is too large: {error}"
+        cause = f"it is too large: {str(error).partition(',')[0]}"
+    except MemoryError:
+        cause = "it is too large for the memory that is free"
     except NotImplementedError as error:
         cause = str(error)
     except Exception as error:  # Each of Pillow's decoders has its own ways to fail.
@@ -53,11 +52,17 @@ def read(path: Path) -> Image.Image:
     raise ValueError(f"cannot read {path}: {cause}")
 
 
-def centre(photo: Image.Image, size: tuple[int, int], fraction: float) -> Image.Image:
-    """Crop to the proportions of `size` (width, height), keep the middle `fraction`, and resize."""
-    zoom = min(photo.width / size[0], photo.height / size[1]) * min(fraction, 1)
-    left, top = max(photo.width - size[0] * zoom, 0) / 2, max(photo.height - size[1] * zoom, 0) / 2
-    return photo.resize(size, Image.Resampling.BICUBIC, (left, top, photo.width - left, photo.height - top))
+@contextmanager
+def _lenient_pillow() -> Iterator[None]:
+    # Pillow warns at its limit, and refuses at twice that.
+    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, _MOST_PIXELS // 2
+    try:
+        with warnings.catch_warnings():
+            # Damaged metadata, or a large panorama: the pixels are still good.
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = before
 
 
 def _why_unidentified(path: Path) -> str:
@@ -72,19 +77,14 @@ def _why_unidentified(path: Path) -> str:
     return "it is not an image in a known format, such as JPEG, PNG, TIFF or WebP"
 
 
-def _decode(stored: Image.Image) -> Image.Image:
-    tags = dict(getattr(stored, "tag_v2", {}))
-    is_planar = tags.get(_Tag.PlanarConfiguration) == _PLANAR and len(stored.getbands()) > 1
-    if is_planar and max(tags[_Tag.BitsPerSample]) > 8 and stored.info["compression"] == "raw":
-        # Pillow takes these for 8-bit planes, and gives noise.
-        raise NotImplementedError("it is a 16-bit TIFF file with one plane per channel; save it interleaved")
+def _decode(stored: ImageFile.ImageFile, path: Path) -> Image.Image:
     stored.draft(None, _ENOUGH)
-    stored.load()
+    image = depth.load_as_8_bits(stored, path)
     turn = None
     with suppress(Exception):  # Damaged EXIF data fails in many ways, and leaves the pixels as good as ever.
-        turn = _TO_UPRIGHT.get(stored.getexif()[_Tag.Orientation])
-    image = _to_8_bits(stored, tags) if stored.mode.startswith(("I", "F")) else stored
+        turn = _TO_UPRIGHT.get(stored.getexif()[ExifTags.Base.Orientation])
     image = _to_srgb(image, stored.info.get("icc_profile"))
+    depth.warn_if_nearly_black(image, path)
     return image if turn is None else image.transpose(turn)
 
 
@@ -104,20 +104,3 @@ def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         except (OSError, ImageCms.PyCMSError):
             pass  # As viewers do, take a photo whose profile does not fit it for sRGB.
     return image.convert("RGB")
-
-
-def _to_8_bits(grey: Image.Image, tags: dict[int, Any]) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit photo white. Only a TIFF file has `tags`."""
-    values = np.asarray(grey)
-    if grey.mode == "F":
-        values = np.nan_to_num(values, posinf=0, neginf=0)
-        white = 1.0
-    elif _SIGNED in tags.get(_Tag.SampleFormat, ()):
-        white = 2.0 ** (tags[_Tag.BitsPerSample][0] - 1) - 1
-    else:
-        values = values.astype(np.uint32)  # Pillow's 32-bit mode is signed, whatever the file says.
-        white = 2.0 ** tags.get(_Tag.BitsPerSample, [16])[0] - 1
-    levels = np.clip(values / max(white, float(values.max())), 0, 1)
-    if tags.get(_Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        levels = 1 - levels
-    return Image.fromarray(np.rint(levels * 255).astype(np.uint8))

@@ -1,15 +1,18 @@
 """Any of timm's classifiers, run by PyTorch."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import timm
 import timm.data
 import torch
 
 import retrograd.torch
-from retrograd._saliency import hub
-from retrograd._saliency.checkpoint import Checkpoint
+from retrograd._saliency import hub, labels, preprocessing, resnet
+from retrograd._saliency.checkpoint import FILES, Checkpoint
 from retrograd._saliency.classifier import Backend, Backward, Classifier, Floats
 
 
@@ -22,36 +25,50 @@ def load(name: str) -> Classifier:
     source = _source(name)
     is_seeded = False
     try:
-        model = timm.create_model(source, pretrained=True)
+        with _without_waiting(source):
+            model = timm.create_model(source, pretrained=True)
     except Exception as error:  # The Hub's client, its HTTP library and timm share no base class.
         if ":" in source:
-            raise ValueError(f"cannot load {name} as a timm model: {hub.cause(error)}") from error
+            cause = f"its configuration lacks {error}" if isinstance(error, KeyError) else hub.cause(error)
+            raise ValueError(f"cannot load {name} as a timm model: {cause}") from error
         hub.announce_seeded_weights(name, error)
         torch.manual_seed(0)
         model = timm.create_model(source)
         is_seeded = True
 
-    preprocessing = timm.data.resolve_model_data_config(model)
-    if preprocessing["input_size"][0] != 3 or model.num_classes == 0:
-        raise ValueError(f"{name} is not a classifier of RGB images")
-    subset = timm.data.infer_imagenet_subset(model)
-    classes = timm.data.ImageNetInfo(subset) if subset else None
+    try:
+        if model.num_classes == 0:
+            raise ValueError("it has no classes")
+        expected = preprocessing.parse(model.pretrained_cfg, getattr(model, "in_chans", None))
+        label = _label(model)
+    except ValueError as error:
+        raise ValueError(f"cannot load {name} as a classifier of photos: {error}") from error
     stock, ours = backends(model)
-    return Classifier(
-        backend=ours,
-        peers=lambda: [stock],
-        preprocessing=preprocessing,
-        label=lambda index: classes.index_to_description(index).partition(",")[0] if classes else None,
-        is_seeded=is_seeded,
-    )
+    return Classifier(ours, lambda: [stock], expected, label, is_seeded)
+
+
+def _without_waiting(source: str) -> AbstractContextManager[None]:
+    if source.startswith("hf-hub:"):
+        return hub.cache_first(source.removeprefix("hf-hub:"), FILES)
+    # timm has the configurations of its own models, and fetches only their weights.
+    config = None if ":" in source else timm.models.get_pretrained_cfg(source)
+    return hub.cache_first(config.hf_hub_id, FILES[1:]) if config and config.hf_hub_id else nullcontext()
+
+
+def _label(model: Any) -> Callable[[int], str | None]:
+    own, subset = labels.own_names(model.pretrained_cfg), timm.data.infer_imagenet_subset(model)
+    if own or not subset:
+        return own.get
+    classes = timm.data.ImageNetInfo(subset)
+    return lambda index: classes.index_to_description(index).partition(",")[0]
 
 
 def rebuild(saved: Checkpoint) -> torch.nn.Module:
     """Return timm's own model with these weights."""
-    classes = len(saved.weights["fc.bias"])
+    sizes = {"in_chans": resnet.input_channels(saved.weights), "num_classes": len(saved.weights["fc.bias"])}
     # On the meta device, no time goes into weights that are about to be replaced.
     with torch.device("meta"):
-        model: torch.nn.Module = timm.create_model(saved.config["architecture"], num_classes=classes)
+        model: torch.nn.Module = timm.create_model(saved.config["architecture"], **sizes)
     weights = {name: torch.from_numpy(value) for name, value in saved.weights.items()}
     try:
         model.load_state_dict(weights, assign=True)

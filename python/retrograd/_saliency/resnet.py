@@ -21,10 +21,18 @@ def is_covered(architecture: str) -> bool:
     return _ARCHITECTURES.fullmatch(architecture) is not None
 
 
+def input_channels(weights: Mapping[str, Floats]) -> int:
+    """Return the number of channels that the first convolution takes."""
+    for name in ("conv1.weight", "conv1.0.weight"):
+        if name in weights:
+            return int(weights[name].shape[1])
+    raise ValueError("the weight conv1.weight is missing")
+
+
 def backend(weights: Mapping[str, Floats], size: tuple[int, int]) -> Backend:
     """Prepare the network for images of `size` (width, height)."""
     builder = _Builder(weights)
-    prepared = builder.network.prepare((1, 3, size[1], size[0]), builder.scores())
+    prepared = builder.network.prepare((1, input_channels(weights), size[1], size[0]), builder.scores())
 
     def forward(images: Floats) -> tuple[Floats, Backward]:
         scores, tape = prepared.forward(images.transpose(0, 3, 1, 2))
