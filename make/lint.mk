@@ -1,6 +1,7 @@
 # Other files add to these: folders of headers for clang-tidy, and sources that it cannot compile here.
 TIDY_FLAGS +=
-TIDY_SKIP +=
+# The Python tests compile these against TensorFlow's headers.
+TIDY_SKIP += $(wildcard tests/python/front_ends/tensorflow_*.cpp)
 
 # Versions format differently, so one is named.
 LLVM := 14

@@ -5,7 +5,9 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(retrograd_native NB_SUPPRESS_WARNINGS NB_DOMAIN retrograd ${sources})
+nanobind_add_module(retrograd_native NB_SUPPRESS_WARNINGS NB_DOMAIN retrograd ${sources}
+                    "${PROJECT_SOURCE_DIR}/src/core/fork.cpp")
+target_include_directories(retrograd_native PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(retrograd_native PRIVATE retrograd::retrograd retrograd_warnings ${CMAKE_DL_LIBS})
 set_target_properties(retrograd_native PROPERTIES OUTPUT_NAME _native INSTALL_RPATH "$ORIGIN")
 

@@ -20,11 +20,11 @@ class RETROGRAD_API Executor {
   virtual void parallel_for(int count, const std::function<void(int)>& worker) = 0;
 };
 
-/// Sets the thread count, from 1 to 1024, of the default executor (OpenMP) for the whole process.
+/// Sets the thread count, from 1 to 1024, of the default executor for the whole process.
 RETROGRAD_API void set_num_threads(int count);
 
 /// The default executor's thread count: the value last set, else OMP_NUM_THREADS, else the cores that the
-/// affinity mask and the CPU quota allow. It is 1 in a forked child.
+/// affinity mask and the CPU quota allow. A forked child starts at 1, and has our threads, not OpenMP's.
 RETROGRAD_API int get_num_threads();
 
 }  // namespace retrograd

@@ -194,7 +194,6 @@ void define_module(nb::module_& module) {
   // Plans that a daemon thread or a reference cycle still holds at exit are not worth a warning.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_type_error);
-  pytorch::watch_forks();
 
   nb::class_<ConvInputGrad>(module, "ConvPlan")
       .def_prop_ro("input_shape", [](const ConvInputGrad& plan) { return to_tuple(plan.input_shape()); })

@@ -1,7 +1,6 @@
 #include "pytorch.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,6 +8,7 @@
 #include <limits>
 
 #include "arguments.h"
+#include "core/fork.h"
 
 namespace retrograd::python::pytorch {
 namespace {
@@ -58,7 +58,6 @@ const Loaded& loaded() {
 }
 
 std::atomic<int> thread_limit{std::numeric_limits<int>::max()};
-std::atomic<bool> in_forked_child{false};
 
 using Worker = std::function<void(int)>;
 
@@ -76,7 +75,7 @@ class TorchExecutor final : public Executor {
 
   [[nodiscard]] int num_threads() const override {
     std::uint32_t count = 1;
-    if (in_forked_child || get_num_threads_(&count) != 0) return 1;
+    if (get_num_threads_(&count) != 0) return 1;
     return std::min(static_cast<int>(count), thread_limit.load());
   }
 
@@ -130,21 +129,11 @@ std::uintptr_t current_stream(int ordinal) {
 }
 
 Executor* executor() {
+  if (in_forked_child()) return nullptr;
   static TorchExecutor threads;
   return threads.is_usable() ? &threads : nullptr;
 }
 
 void limit_threads(int count) { thread_limit = count; }
-
-void watch_forks() {
-  // PyTorch's OpenMP pool hangs in a forked child.
-  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
-  // The fork may have come before this import. The library knows: it then stays at one thread whatever is
-  // set.
-  if (get_num_threads() > 1) return;
-  set_num_threads(2);
-  in_forked_child = get_num_threads() == 1;
-  set_num_threads(1);
-}
 
 }  // namespace retrograd::python::pytorch

@@ -32,13 +32,10 @@ void mark_changed(nb::handle tensor);
 /// until PyTorch has used CUDA.
 std::uintptr_t current_stream(int ordinal);
 
-/// PyTorch's own threads, or null if it does not lend them.
+/// PyTorch's own threads, or null if it does not lend them. Null in a forked child too, where they may hang.
 Executor* executor();
 
 /// Without a limit, executor() uses all of PyTorch's threads.
 void limit_threads(int count);
-
-/// Call once, at import, so that executor() stays serial in forked children.
-void watch_forks();
 
 }  // namespace retrograd::python::pytorch

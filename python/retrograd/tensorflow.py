@@ -9,6 +9,7 @@ back within a process.
 
 import ctypes
 import functools
+import warnings
 from pathlib import Path
 
 from retrograd import _native
@@ -26,6 +27,7 @@ def plugin_path() -> Path:
 @functools.cache
 def _plugin() -> ctypes.CDLL:
     plugin = ctypes.CDLL(str(plugin_path()))
+    plugin.retrograd_tensorflow_register.restype = None
     plugin.retrograd_tensorflow_error.restype = ctypes.c_char_p
     plugin.retrograd_tensorflow_calls.restype = ctypes.c_int64
     return plugin
@@ -35,19 +37,30 @@ def enable() -> None:
     """Register the kernels, for eager code and `tf.function` alike. A second call does nothing.
 
     Call it early: it empties TensorFlow's kernel cache, which restarts seeded random operators.
+    But choose the devices first. If a GPU or another accelerator is visible, this warns and registers
+    nothing, because TensorFlow would move gradients from there to our kernels on the CPU.
     """
     if is_enabled():
         return
     try:
-        from tensorflow.python.client import pywrap_tf_session
+        import tensorflow as tf
         from tensorflow.python.eager import context
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"retrograd.tensorflow needs TensorFlow (pip install tensorflow-cpu): {error}", name=error.name
         ) from error
 
-    # What load_pluggable_device_library calls. That function would also undo tf.config.set_visible_devices.
-    pywrap_tf_session.TF_LoadPluggableDeviceLibrary(str(plugin_path()))
+    for device in tf.config.get_visible_devices():
+        if device.device_type not in ("CPU", "XLA_CPU", "XLA_GPU"):
+            warnings.warn(
+                f"retrograd.tensorflow stays off, since it would draw gradients from {device.name} to the "
+                f"CPU. To work there, first call tf.config.set_visible_devices([], {device.device_type!r}).",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            return
+
+    _plugin().retrograd_tensorflow_register()
     if not is_enabled():
         raise RuntimeError(f"retrograd.tensorflow: {_plugin().retrograd_tensorflow_error().decode()}")
     context.context().clear_kernel_cache()

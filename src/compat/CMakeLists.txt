@@ -8,7 +8,7 @@ target_sources(retrograd PRIVATE $<TARGET_OBJECTS:retrograd_compat>)
 # The TensorFlow kernel plugin. It takes its own copy of the private objects that it needs.
 add_library(retrograd_compat_archive STATIC $<TARGET_OBJECTS:retrograd_compat>)
 file(GLOB sources CONFIGURE_DEPENDS plugin/*.cpp)
-add_library(retrograd_tensorflow MODULE ${sources})
+add_library(retrograd_tensorflow MODULE ${sources} "${PROJECT_SOURCE_DIR}/src/core/sleeping_pool.cpp")
 target_include_directories(retrograd_tensorflow PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(retrograd_tensorflow PRIVATE retrograd::retrograd retrograd_compat_archive
                       retrograd_warnings Threads::Threads ${CMAKE_DL_LIBS})

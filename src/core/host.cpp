@@ -49,15 +49,4 @@ int usable_cores() {
   return std::min(cores, cpu_quota("/sys/fs/cgroup", read_text("/proc/self/cgroup")).value_or(cores));
 }
 
-bool forked_without_exec() {
-  // The kernel's flags for the task are the seventh field after the command, which is in parentheses.
-  constexpr unsigned long kForkNoExec = 0x40;
-  const std::string status = read_text("/proc/self/stat");
-  std::istringstream fields(status.substr(status.rfind(')') + 1));
-  std::string skipped;
-  for (int i = 0; i < 6; ++i) fields >> skipped;
-  unsigned long flags = 0;
-  return fields >> flags && (flags & kForkNoExec) != 0;
-}
-
 }  // namespace retrograd

@@ -13,7 +13,4 @@ int usable_cores();
 // /proc/self/cgroup) names below `root`, or on their ancestors. Reads version 1 and version 2.
 std::optional<int> cpu_quota(const std::string& root, const std::string& membership);
 
-// Whether this process is a copy of its parent.
-bool forked_without_exec();
-
 }  // namespace retrograd

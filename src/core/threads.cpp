@@ -8,19 +8,16 @@
 #include <cstdlib>
 
 #include "core/checker.h"
+#include "core/fork.h"
 #include "core/host.h"
+#include "core/sleeping_pool.h"
 
 namespace retrograd {
 namespace {
 
+// 0 until it is set. A child forgets its parent's count: workers come in numbers, and share the same cores.
 std::atomic<int> chosen_threads{0};
-
-// libgomp hangs in a child whose parent had started its pool, whoever started it. The child may load this
-// library only after the fork, so the handler alone is not enough.
-std::atomic<bool> in_forked_child{[] {
-  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
-  return forked_without_exec();
-}()};
+[[maybe_unused]] const int kAtFork = pthread_atfork(nullptr, nullptr, [] { chosen_threads = 0; });
 
 int default_threads() {
   const char* setting = std::getenv("OMP_NUM_THREADS");
@@ -28,12 +25,14 @@ int default_threads() {
   return static_cast<int>(std::min<long>(asked > 0 ? asked : usable_cores(), kMaxThreads));
 }
 
-class OpenMpExecutor final : public Executor {
+class DefaultExecutor final : public Executor {
  public:
   [[nodiscard]] int num_threads() const override { return omp_in_parallel() != 0 ? 1 : get_num_threads(); }
 
   void parallel_for(int count, const std::function<void(int)>& worker) override {
-    // Always the full team: libgomp ends the threads that a smaller team leaves out, and starts them anew.
+    if (in_forked_child()) return SleepingPool::shared().parallel_for(count, worker);
+
+      // Always the full team: libgomp ends the threads that a smaller team leaves out, and starts them anew.
 #pragma omp parallel num_threads(get_num_threads())
     for (int i = omp_get_thread_num(); i < count; i += omp_get_num_threads()) worker(i);
   }
@@ -45,7 +44,7 @@ Executor::~Executor() = default;
 
 Executor& default_executor() {
   // Never destroyed, so that the destructors of static objects can make calls.
-  static auto* const kExecutor = new OpenMpExecutor;
+  static auto* const kExecutor = new DefaultExecutor;
   return *kExecutor;
 }
 
@@ -57,8 +56,8 @@ void set_num_threads(int count) {
 }
 
 int get_num_threads() {
-  if (in_forked_child) return 1;
   if (const int chosen = chosen_threads; chosen > 0) return chosen;
+  if (in_forked_child()) return 1;
   static const int kDefault = default_threads();
   return kDefault;
 }

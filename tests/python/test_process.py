@@ -54,12 +54,55 @@ def test_a_forked_child_works_after_the_parent_used_our_threads():
     assert run(script, OMP_NUM_THREADS="3") == ["3", "2", "1", "3"]
 
 
+def test_a_forked_child_and_its_own_child_start_the_threads_that_they_ask_for():
+    script = """
+        import retrograd
+
+        def descend(counts):
+            if os.fork() != 0:
+                assert os.wait()[1] == 0
+                return
+            print(work(), thread_count(), end=" ")
+            retrograd.set_num_threads(counts[0])
+            print(work(), thread_count(), flush=True)
+            if counts[1:]:
+                descend(counts[1:])
+            work()
+            os._exit(0)
+
+        retrograd.set_num_threads(2)
+        work()
+        descend([3, 4])
+        print(work())
+    """
+    assert run(script) == ["1", "1", "3", "3", "1", "1", "4", "4", "2"]
+
+
+def test_a_worker_of_a_fork_server_starts_the_threads_that_it_asks_for():
+    worker = """
+        import retrograd
+        work()
+        before = thread_count()
+        retrograd.set_num_threads(3)
+        print(work(), thread_count() - before, flush=True)
+    """
+    script = f"""
+        import multiprocessing
+        with multiprocessing.get_context("forkserver").Pool(1) as pool:
+            pool.apply_async(exec, ({PRELUDE + textwrap.dedent(worker)!r}, {{}})).get(200)
+    """
+    assert run(script) == ["3", "2"]
+
+
 def test_a_forked_child_works_after_the_parent_used_only_the_threads_of_pytorch():
     script = """
         import multiprocessing, sys, torch
 
         def child():
-            return work(), work(torch.from_numpy)
+            import retrograd
+            first, before = (work(), work(torch.from_numpy)), thread_count()
+            retrograd.set_num_threads(3)
+            return *first, work(torch.from_numpy), thread_count() - before
 
         def in_a_child():
             with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -72,7 +115,7 @@ def test_a_forked_child_works_after_the_parent_used_only_the_threads_of_pytorch(
         import retrograd
         print(*in_a_child())
     """
-    assert run(script, OMP_NUM_THREADS="2") == ["1"] * 4
+    assert run(script, OMP_NUM_THREADS="2") == ["1", "1", "3", "2"] * 2
 
 
 def test_pytorch_lends_its_threads_and_dataloader_workers_inherit_the_switch():

@@ -1,11 +1,12 @@
 """retrograd.raw_ops and the plugin, against stock TensorFlow and, where that has no answer, PyTorch."""
 
 import collections
-import multiprocessing
+import os
 import random
+import re
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +15,21 @@ from torch.nn import functional
 
 import retrograd.tensorflow
 from front_ends import inside_tensorflow
-from front_ends.tensorflow_style import CONV, DEPTHWISE, PLUGINS, as_keywords, conv_input_grad, inside, run
+from front_ends.tensorflow_style import (
+    CONV,
+    DEPTHWISE,
+    PLUGINS,
+    as_keywords,
+    conv_input_grad,
+    in_a_new_process,
+    inside,
+    run,
+    tensorflow_folder,
+)
 from oracles import FLOAT_TYPES, Conv, assert_near, input_gradient, integers
 
 OURS = ["raw_ops", *PLUGINS]
+ROOT = Path(__file__).parents[2]
 
 
 def random_call(seed):
@@ -221,14 +233,99 @@ def test_an_unchanged_keras_model_runs_on_the_plugin(where, graph):
         assert_near(torch.from_numpy(ours), torch.from_numpy(stock), 1e-4)
 
 
+@pytest.mark.parametrize("where", PLUGINS)
+@pytest.mark.parametrize(
+    ("context", "calls_per_run"),
+    [
+        ("folded gradient", 0),
+        ("folded constants", 0),
+        ("folded in a session", 0),
+        ("shape inference", 0),
+        ("session", 1),
+        ("dataset", 1),
+        ("branch", 1),
+    ],
+)
+def test_the_plugin_serves_wherever_tensorflow_runs_a_kernel(where, context, calls_per_run):
+    actual, first, second = inside(where, inside_tensorflow.in_context, context)
+    expected = inside("stock", inside_tensorflow.in_context, context)[0]
+    np.testing.assert_allclose(actual, expected, atol=1e-6)
+    assert first > 0
+    assert second == calls_per_run
+
+
+def test_a_malformed_call_on_constants_raises_when_it_runs():
+    assert "out_backprop has the shape [1, 2, 2, 2]" in inside(
+        "plugin", inside_tensorflow.fold_a_malformed_call
+    )
+
+
+@pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
+def test_an_empty_result_whose_sizes_overflow_is_refused(data_format):
+    # TF_AllocateOutput would abort on such a shape.
+    large = 2**31 - 1
+    axes = {"NHWC": lambda n, c, side: [n, side, side, c], "NCHW": lambda n, c, side: [n, c, side, side]}[
+        data_format
+    ]
+    keywords = small_call(
+        input_sizes=axes(large, 0, large),
+        filter=np.ones((1, 1, 0, 1), "f"),
+        out_backprop=np.ones(axes(large, 0, 1), "f"),
+        strides=axes(1, 1, large),
+        data_format=data_format,
+    )
+    with pytest.raises(ValueError, match="limit"):
+        run("plugin", DEPTHWISE, keywords)
+
+
+def test_the_layers_that_keras_compiles_bypass_the_plugin_as_the_manual_says():
+    calls = inside("plugin", inside_tensorflow.calls_for_special_layers)
+    assert calls == {"groups": 0, "channels_first": 0, "tf.nn": 1}
+
+
+def compile_with_tensorflow(name, *flags):
+    folders = [f"-I{ROOT}/include", f"-I{ROOT}/src", f"-isystem{tensorflow_folder()}/include"]
+    source = Path(__file__).with_name("front_ends") / name
+    subprocess.run([os.environ.get("CXX", "c++"), "-std=c++20", *folders, source, *flags], check=True)
+
+
+def test_the_plugins_declarations_agree_with_tensorflows_headers():
+    header = (ROOT / "src/compat/plugin/tensorflow_api.h").read_text()
+    members = re.findall(r'(\w+)\{\s*"(TF_\w+)"\}', header)
+    assert len(members) == header.count('"TF_') > 0
+    checks = " ".join(f"CHECK({member}, {name})" for member, name in members)
+    compile_with_tensorflow("tensorflow_declarations.cpp", "-fsyntax-only", f"-DFUNCTIONS={checks}")
+
+
+@pytest.fixture(scope="module")
+def stand_in_device(tmp_path_factory):
+    library = tmp_path_factory.mktemp("device") / "libstand_in.so"
+    framework = tensorflow_folder() / "libtensorflow_framework.so.2"
+    compile_with_tensorflow("tensorflow_device.cpp", "-shared", "-fPIC", framework, "-o", library)
+    return library
+
+
+def test_gradients_stay_on_a_visible_accelerator(stand_in_device):
+    seen = in_a_new_process(inside_tensorflow.beside_an_accelerator, stand_in_device)
+    assert "would draw gradients from the XPU" in seen["error"]
+    assert ["physical_device:XPU:0" in message for message in seen["warnings"]] == [True]
+    assert seen["kernels"] == ["device", "device"]
+    # The reason for the rule.
+    assert "ours" in seen["kernels if forced"]
+
+
+def test_the_plugin_takes_over_once_the_gpu_is_hidden(stand_in_device):
+    before, after, kernels = in_a_new_process(inside_tensorflow.after_hiding_a_gpu, stand_in_device)
+    assert ["set_visible_devices([], 'GPU')" in message for message in before] == [True]
+    assert (after, kernels) == ([], ["ours", "ours"])
+
+
 def test_the_plugin_serves_many_threads_at_once():
     assert inside("plugin", inside_tensorflow.sums_from_many_threads) == [[32 * i] for i in range(12)]
 
 
 def test_a_late_enable_takes_over_and_keeps_to_tensorflows_thread_limit():
-    inside("stock", int)  # Skips without TensorFlow.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        before, after, helpers = process.submit(inside_tensorflow.enable_late, 3).result()
+    before, after, helpers = in_a_new_process(inside_tensorflow.enable_late, 3)
     assert (before, after, helpers) == ([0, 0], [2, 0], ["S", "S"])
 
 

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <exception>
 
-#include "compat/plugin/sleeping_pool.h"
 #include "compat/plugin/thread_limit.h"
+#include "core/sleeping_pool.h"
 
 namespace retrograd::tf::plugin {
 namespace {
@@ -68,9 +68,7 @@ class PoolExecutor final : public Executor {
   explicit PoolExecutor(int limit) : limit_(limit) {}
   [[nodiscard]] int num_threads() const override { return std::min(limit_, get_num_threads()); }
   void parallel_for(int count, const std::function<void(int)>& worker) override {
-    // Never destroyed: TensorFlow's threads may still be computing while the process exits.
-    static auto* const kPool = new SleepingPool;
-    kPool->parallel_for(count, worker);
+    SleepingPool::shared().parallel_for(count, worker);
   }
 
  private:
@@ -98,8 +96,7 @@ class Kernel {
                                                         outcome.raw()));
     outcome.check();
 
-    if (thread_limit_ == 0) thread_limit_ = thread_limit(context);
-    PoolExecutor executor(thread_limit_);
+    PoolExecutor executor(thread_limit_.in(context));
     translation_.run(call, api().data(output.get()), &executor);
     ++served[static_cast<int>(kind())];
   }
@@ -114,8 +111,7 @@ class Kernel {
   }
 
   Translation translation_;
-  // 0 until the first call: only a call can see the session's configuration.
-  std::atomic<int> thread_limit_ = 0;
+  ThreadLimit thread_limit_;
 };
 
 }  // namespace

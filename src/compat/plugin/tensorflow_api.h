@@ -1,10 +1,14 @@
 // The few functions of TensorFlow's C API that the plugin calls. They are declared here and looked up when
 // the plugin is loaded, so that it builds without TensorFlow and serves whichever one the process has.
+//
+// A kernel also runs while TensorFlow optimizes a graph, in a context with little more than its inputs and an
+// allocator. Before adding a function that takes a Context, read which of its pointers that function follows.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "retrograd/tensorflow_types.h"
 
@@ -19,6 +23,8 @@ struct RawTensor;
 
 // The start of a TF_Buffer.
 struct Buffer {
+  [[nodiscard]] std::string_view bytes() const { return {static_cast<const char*>(data), length}; }
+
   const void* data;
   std::size_t length;
 };
@@ -54,6 +60,7 @@ struct Api {
   Function<void(Builder*, std::int32_t)> set_priority{"TF_KernelBuilder_Priority"};
   Function<void(Builder*, const char*)> set_label{"TF_KernelBuilder_Label"};
   Function<void(const char*, Builder*, RawStatus*)> register_kernel{"TF_RegisterKernelBuilder"};
+  Function<Buffer*(const char*, RawStatus*)> registered_kernels{"TF_GetRegisteredKernelsForOp"};
 
   Function<void(Construction*, const char*, std::int32_t*, std::int32_t*, RawStatus*)> attribute_size{
       "TF_OpKernelConstruction_GetAttrSize"};
@@ -66,6 +73,8 @@ struct Api {
   Function<void(Context*, int, RawTensor**, RawStatus*)> input{"TF_GetInput"};
   Function<RawTensor*(Context*, int, DataType, const std::int64_t*, int, std::size_t, RawStatus*)>
       allocate_output{"TF_AllocateOutput"};
+  Function<std::int64_t(Context*)> step_id{"TF_StepId"};
+  // Crashes in some contexts: see thread_limit.cpp.
   Function<void(Context*, Buffer*, RawStatus*)> serialized_config{"TF_GetSerializedConfigProto"};
   Function<void(Context*, RawStatus*)> fail_context{"TF_OpKernelContext_Failure"};
 

@@ -3,48 +3,50 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
-#include <string_view>
+
+#include "compat/plugin/protobuf.h"
 
 namespace retrograd::tf::plugin {
 namespace {
 
-std::uint64_t take_varint(std::string_view& bytes) {
-  std::uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<unsigned char>(bytes.front());
-    bytes.remove_prefix(1);
-    value |= std::uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80) break;
-  }
-  return value;
+// The intra_op_parallelism_threads of the last session seen. 0 leaves the choice to TensorFlow.
+std::atomic<std::int64_t> last_configured{0};
+
+// TF_GetSerializedConfigProto follows the context's function library without checking it for null, and the C
+// API cannot ask whether there is one. The steps of sessions and functions have one, and a number of their
+// own. Whatever evaluates constants has none or may have none: Grappler and the MLIR passes leave the number
+// at 0, and shape inference takes one of the six that LogMemory reserves below it.
+bool can_see_session(Context* context) {
+  const std::int64_t step = api().step_id(context);
+  return step > 0 || step < -6;
 }
 
-// A ConfigProto is written in the order of its fields, and only the entries of one map come before ours.
-std::int64_t intra_op_threads(std::string_view config) {
-  constexpr std::uint64_t kDeviceCountTag = 1 << 3 | 2;
-  constexpr std::uint64_t kIntraOpThreadsTag = 2 << 3;
-  std::uint64_t tag = take_varint(config);
-  for (; tag == kDeviceCountTag; tag = take_varint(config)) {
-    const std::uint64_t length = take_varint(config);
-    config.remove_prefix(std::min<std::uint64_t>(length, config.size()));
-  }
-  return tag == kIntraOpThreadsTag ? static_cast<std::int64_t>(take_varint(config)) : 0;
-}
-
-}  // namespace
-
-int thread_limit(Context* context) {
-  constexpr int kNoLimit = std::numeric_limits<int>::max();
-  // Without a configuration this fails, and leaves the buffer empty.
+std::int64_t configured_threads(Context* context) {
+  constexpr int kIntraOpThreadsField = 2;
+  // On failure the buffer stays empty.
   const Owned<RawStatus> status(api().new_status());
   const Owned<Buffer> config(api().new_buffer());
   api().serialized_config(context, config.get(), status.get());
+  const std::vector<FieldValue> values = values_of(config->bytes(), kIntraOpThreadsField);
+  return values.empty() ? 0 : static_cast<std::int64_t>(values.back().integer);
+}
 
-  std::int64_t threads = intra_op_threads({static_cast<const char*>(config->data), config->length});
+int limit_for(std::int64_t threads) {
+  constexpr int kNoLimit = std::numeric_limits<int>::max();
   if (const char* setting = std::getenv("TF_NUM_INTRAOP_THREADS"); threads <= 0 && setting != nullptr) {
     threads = std::strtol(setting, nullptr, 10);
   }
   return threads > 0 ? static_cast<int>(std::min<std::int64_t>(threads, kNoLimit)) : kNoLimit;
+}
+
+}  // namespace
+
+int ThreadLimit::in(Context* context) {
+  if (const int limit = limit_; limit > 0) return limit;
+  if (!can_see_session(context)) return limit_for(last_configured);
+  const std::int64_t threads = configured_threads(context);
+  last_configured = threads;
+  return limit_ = limit_for(threads);
 }
 
 }  // namespace retrograd::tf::plugin

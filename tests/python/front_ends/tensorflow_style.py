@@ -8,6 +8,7 @@ import importlib.util
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -18,15 +19,29 @@ import retrograd
 from front_ends import inside_tensorflow
 
 CONV, DEPTHWISE = "Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput"
-# The first runs under RETROGRAD_ALGORITHM=direct.
+# The first runs under RETROGRAD_ALGORITHM=direct. TensorFlow loads the second itself, without enable().
 PLUGINS = ["plugin", "plugin with oneDNN"]
 
 
-@functools.cache
-def _process(setting):
-    if importlib.util.find_spec("tensorflow") is None:
+def tensorflow_folder():
+    spec = importlib.util.find_spec("tensorflow")
+    if spec is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("TensorFlow is not installed")
+    return Path(spec.origin).parent
+
+
+def _new_process(setting):
+    tensorflow_folder()
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), inside_tensorflow.start, (setting,))
+
+
+_process = functools.cache(_new_process)
+
+
+def in_a_new_process(function, *arguments):
+    """Run one of inside_tensorflow's functions before TensorFlow or the plugin is loaded."""
+    with _new_process("stock") as process:
+        return process.submit(function, *arguments).result()
 
 
 def inside(setting, function, *arguments):

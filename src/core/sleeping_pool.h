@@ -1,5 +1,5 @@
-// Threads for a process whose cores belong to another pool. OpenMP's workers spin after each call, and would
-// slow down the operator that TensorFlow runs next; these sleep.
+// Threads of our own, which sleep when idle. They serve where OpenMP's cannot: in a forked child, where it
+// may hang, and inside TensorFlow, whose next operator its spinning workers would slow down.
 #pragma once
 
 #include <condition_variable>
@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-namespace retrograd::tf::plugin {
+namespace retrograd {
 
 class SleepingPool {
  public:
@@ -16,6 +16,9 @@ class SleepingPool {
   SleepingPool(const SleepingPool&) = delete;
   SleepingPool& operator=(const SleepingPool&) = delete;
   ~SleepingPool();
+
+  // The pool that the process shares. A forked child gets a new one.
+  static SleepingPool& shared();
 
   // As Executor::parallel_for, from any number of threads at once. The caller works too, and takes every
   // index that no helper has woken up for, so it never waits for a busy or sleeping thread.
@@ -37,4 +40,4 @@ class SleepingPool {
   bool closing_ = false;
 };
 
-}  // namespace retrograd::tf::plugin
+}  // namespace retrograd

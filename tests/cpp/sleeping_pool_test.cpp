@@ -1,11 +1,11 @@
-#include "compat/plugin/sleeping_pool.h"
+#include "core/sleeping_pool.h"
 
 #include <gtest/gtest.h>
 
 #include <array>
 #include <latch>
 
-namespace retrograd::tf::plugin {
+namespace retrograd::test {
 namespace {
 
 TEST(SleepingPool, HelpersRunBesideTheCallerWhoWaitsForThem) {
@@ -35,4 +35,4 @@ TEST(SleepingPool, EachIndexRunsOnceWithManyCallers) {
 }
 
 }  // namespace
-}  // namespace retrograd::tf::plugin
+}  // namespace retrograd::test

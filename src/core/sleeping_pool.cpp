@@ -1,16 +1,22 @@
-#include "compat/plugin/sleeping_pool.h"
+#include "core/sleeping_pool.h"
 
 #include <pthread.h>
 
 #include <atomic>
 #include <chrono>
+#include <memory>
 #include <system_error>
 
-namespace retrograd::tf::plugin {
+namespace retrograd {
 namespace {
 
 // Workers share out small tasks, so they finish close together: sooner than a sleeper could be woken.
 constexpr std::chrono::microseconds kPatience{100};
+
+// Never destroyed, since other threads may be in a call while the process exits. A child abandons its
+// parent's: the helpers are gone, and one of them may have held the mutex.
+std::atomic<SleepingPool*> shared_pool{nullptr};
+[[maybe_unused]] const int kAtFork = pthread_atfork(nullptr, nullptr, [] { shared_pool = nullptr; });
 
 }  // namespace
 
@@ -20,6 +26,14 @@ struct SleepingPool::Job {
   int claimed = 0;
   std::atomic<int> helpers_at_work = 0;
 };
+
+SleepingPool& SleepingPool::shared() {
+  // No lock, which a fork could leave held.
+  SleepingPool* pool = shared_pool;
+  if (pool != nullptr) return *pool;
+  auto fresh = std::make_unique<SleepingPool>();
+  return shared_pool.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+}
 
 SleepingPool::~SleepingPool() {
   {
@@ -83,4 +97,4 @@ void SleepingPool::parallel_for(int count, const std::function<void(int)>& worke
   finished_.wait(lock, done);
 }
 
-}  // namespace retrograd::tf::plugin
+}  // namespace retrograd
