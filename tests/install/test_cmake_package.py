@@ -12,6 +12,7 @@ from commands import CC, CXX, EXAMPLES, ROOT, check_example, dynamic_entries, ex
 
 COMPILED_EXAMPLES = sorted(path.name for path in EXAMPLES.iterdir() if path.suffix in (".c", ".cpp"))
 VERSION = re.search(r"project\(retrograd VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
+SONAME = "libretrograd.so.0.1"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic-errors"]
 JNA = Path(os.environ.get("JNA_JAR", "/usr/share/java/jna.jar"))
 
@@ -54,12 +55,38 @@ def test_java_calls_the_c_interface(prefix):
 
 def test_the_library_is_versioned_and_needs_only_the_compilers_runtime(prefix):
     library = prefix / "lib/libretrograd.so"
-    soname = f"libretrograd.so.{VERSION.rpartition('.')[0]}"
     assert library.resolve().name == f"libretrograd.so.{VERSION}"
-    assert dynamic_entries(library, "SONAME") == [soname]
+    assert dynamic_entries(library, "SONAME") == [SONAME]
     assert dynamic_entries(library, "R(?:UN)?PATH") == []
     for needed in dynamic_entries(library, "NEEDED"):
         assert re.match(r"ld-linux|lib(c|m|dl|pthread|gcc_s|g?omp|stdc\+\+)\.so", needed)
+
+
+def test_a_later_release_keeps_the_soname_and_serves_requests_for_earlier_ones(copy_sources, cmake_options):
+    sources = copy_sources()
+    project = sources / "CMakeLists.txt"
+    project.write_text(
+        project.read_text().replace(f"retrograd VERSION {VERSION}", "retrograd VERSION 70.3.0")
+    )
+    run("cmake", "-B", "build", *cmake_options, cwd=sources)
+    link = run("ninja", "-C", "build", "-t", "commands", "-s", "src/libretrograd.so.70.3.0", cwd=sources)
+    assert re.findall(r"-soname,(\S+)", link) == [SONAME]
+
+    # The version file alone decides, so nothing is built and the package is empty.
+    (sources / "build/retrogradConfig.cmake").touch()
+    (sources / "user").mkdir()
+    (sources / "user/CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.21)
+        project(user NONE)
+        foreach(version 0.1 70.2 70.3 70.4)
+          find_package(retrograd ${version} QUIET PATHS "${CMAKE_SOURCE_DIR}/../build" NO_DEFAULT_PATH)
+          if(retrograd_FOUND)
+            message(STATUS "serves ${version}")
+          endif()
+        endforeach()
+    """)
+    output = run("cmake", "-S", "user", "-B", "user/build", cwd=sources)
+    assert re.findall(r"serves (\S+)", output) == ["0.1", "70.2", "70.3"]
 
 
 def test_the_library_exports_only_what_its_headers_declare(prefix):
@@ -77,7 +104,8 @@ def test_the_library_exports_only_what_its_headers_declare(prefix):
 
 def test_the_plugin_exports_only_its_c_entry_points_and_finds_the_library(prefix):
     plugin = prefix / "lib/libretrograd_tensorflow.so"
-    assert exported(plugin) == ["TF_InitKernel", "retrograd_tensorflow_calls", "retrograd_tensorflow_error"]
+    ours = [f"retrograd_tensorflow_{name}" for name in ("calls", "error", "register")]
+    assert exported(plugin) == ["TF_InitKernel", *ours]
     libraries = run("ldd", "-r", plugin)
     assert f"=> {prefix}/lib/libretrograd.so." in libraries
     assert "undefined symbol" not in libraries
