@@ -10,13 +10,7 @@ namespace {
 constexpr Index kLargestKept = Index{48} << 20;
 
 // Under AddressSanitizer every block is fresh and exact, so that an overrun is seen.
-#if defined(__SANITIZE_ADDRESS__)
-constexpr bool kKeepBlocks = false;
-#elif defined(__has_feature)
-constexpr bool kKeepBlocks = !__has_feature(address_sanitizer);
-#else
-constexpr bool kKeepBlocks = true;
-#endif
+constexpr bool kKeepBlocks = !RETROGRAD_CHECKS_ADDRESSES;
 
 // Lifetimes nest (a packed filter, then the workers' tiles), so each depth has a block of its own.
 constexpr std::size_t kKeptDepths = 3;

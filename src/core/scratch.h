@@ -6,6 +6,17 @@
 
 #include "core/buffer.h"
 
+#if defined(__SANITIZE_ADDRESS__)
+#define RETROGRAD_CHECKS_ADDRESSES true
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define RETROGRAD_CHECKS_ADDRESSES true
+#endif
+#endif
+#ifndef RETROGRAD_CHECKS_ADDRESSES
+#define RETROGRAD_CHECKS_ADDRESSES false
+#endif
+
 namespace retrograd {
 
 class Scratch {
