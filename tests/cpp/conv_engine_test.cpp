@@ -20,17 +20,18 @@ struct Engine {
   std::function<std::unique_ptr<conv::Algorithm>(const conv::Layer&)> make;
   std::function<ConvFamily(Random&)> family;
   double tolerance;  // On small integers.
+  bool runs_forward = true;
 };
 
 ConvProblem problem_of(const ConvShape& shape) {
   return validate_conv(DType::float32, shape.input, shape.filter, shape.options);
 }
 
-// One that the algorithm takes backward, on the best instruction set at least.
-ConvShape any_conv_for(const Engine& engine, Random& random) {
+// One that the algorithm takes, on the best instruction set at least.
+ConvShape any_conv_for(const Engine& engine, Random& random, Direction direction = Direction::backward) {
   for (int attempt = 0; attempt < 1000; ++attempt) {
     const ConvShape shape = any_conv(random, engine.family(random));
-    if (engine.make(conv::Layer(problem_of(shape), Direction::backward, cpu::active_isa()))) return shape;
+    if (engine.make(conv::Layer(problem_of(shape), direction, cpu::active_isa()))) return shape;
   }
   throw std::logic_error("the algorithm takes no layer of its family");
 }
@@ -53,8 +54,9 @@ bool run(const Engine& engine, const ConvShape& shape, Direction direction, cons
   ThreadExecutor executor(threads);
   const Team team(&executor, 0);
   const Buffer<float> packed(algorithm->packed_floats());
-  algorithm->pack(conv::Filter(layer, filter), packed.data(), team);
-  algorithm->run({packed.data(), shape.input[0], conv::Tensor(source), epilogue, team});
+  const conv::Filter weights(layer, filter);
+  algorithm->pack(weights, packed.data(), team);
+  algorithm->run({packed.data(), shape.input[0], conv::Tensor(source), epilogue, team, &weights});
   return true;
 }
 
@@ -132,10 +134,12 @@ TEST_P(ConvEngine, GivesTheSameBitsForAnyThreadsAndLayout) {
   });
 }
 
-TEST_P(ConvEngine, RunsForward) {
+TEST_P(ConvEngine, RunsForwardOrDeclinesTo) {
   const Engine& engine = GetParam();
+  int ran = 0;
   for_each_round(60, [&](Random& random) {
-    const ConvShape shape = any_conv_for(engine, random);
+    const ConvShape shape =
+        any_conv_for(engine, random, engine.runs_forward ? Direction::forward : Direction::backward);
     Tensor x(DType::float32, shape.input, any_input_arrangement(random), random);
     Tensor filter(DType::float32, shape.filter, any_input_arrangement(random), random);
     Tensor expected(DType::float32, shape.output(), any_output_arrangement(random), random);
@@ -147,9 +151,11 @@ TEST_P(ConvEngine, RunsForward) {
       if (!run(engine, shape, Direction::forward, {filter, {}}, x, {.target = conv::Tensor(y)},
                random.between(1, 7)))
         return;
+      ++ran;
       ASSERT_TRUE(agree(engine, y, expected)) << shape;
     });
   });
+  EXPECT_EQ(ran > 0, engine.runs_forward);
 }
 
 ConvFamily three_by_three(Random& /*random*/) { return ConvFamily::three_by_three; }
@@ -162,7 +168,12 @@ INSTANTIATE_TEST_SUITE_P(
                three_by_three, 0},
         Engine{"Winograd4", [](const conv::Layer& layer) { return conv::make_winograd(layer, 4); },
                three_by_three, 1e-5},
-        Engine{"FewChannels", conv::make_few_channels, [](Random&) { return ConvFamily::few_channels; }, 0},
+        Engine{"Scatter", conv::make_scatter, any_family, 0, false},
+        Engine{"ScatterLargeFilters", conv::make_scatter, [](Random&) { return ConvFamily::large_filter; }, 0,
+               false},
+        Engine{"Unpacked", conv::make_unpacked, any_family, 0, false},
+        Engine{"Rowwise", conv::make_rowwise, any_family, 0},
+        Engine{"Sheets", conv::make_sheets, [](Random&) { return ConvFamily::depthwise; }, 0},
         Engine{"Depthwise", conv::make_lanewise, [](Random&) { return ConvFamily::depthwise; }, 0},
         Engine{"NarrowGroups", conv::make_lanewise, [](Random&) { return ConvFamily::narrow_groups; }, 0}),
     [](const auto& engine) { return engine.param.name; });

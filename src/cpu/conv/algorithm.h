@@ -32,6 +32,7 @@ struct Call {
   const Tensor& source;
   const Epilogue& epilogue;
   const Team& team;
+  const Filter* filter = nullptr;  // Unless the call is a plan's.
 };
 
 class Algorithm {
@@ -58,8 +59,11 @@ bool may_use_winograd(ConvAlgorithm wanted);
 // Each keeps a reference to `layer`, and is null where it does not apply. The first always applies.
 std::unique_ptr<Algorithm> make_direct(const Layer& layer);
 std::unique_ptr<Algorithm> make_winograd(const Layer& layer, Index tile_size);
-std::unique_ptr<Algorithm> make_few_channels(const Layer& layer);
+std::unique_ptr<Algorithm> make_scatter(const Layer& layer);
+std::unique_ptr<Algorithm> make_rowwise(const Layer& layer);
 std::unique_ptr<Algorithm> make_lanewise(const Layer& layer);
 std::unique_ptr<Algorithm> make_sheets(const Layer& layer);
+// For one call with the layer's own batch, which brings the filter.
+std::unique_ptr<Algorithm> make_unpacked(const Layer& layer);
 
 }  // namespace retrograd::cpu::conv

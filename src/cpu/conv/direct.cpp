@@ -71,7 +71,7 @@ class Run {
         bunch_(choose_bunch()),
         streams_(panels.vectors() * layer.kernels.lanes * panel_depth > cache_floats() / 4),
         is_far_(call.is_far(layer)),
-        in_place_(call.epilogue.is_bypassed() && layer.width % layer.kernels.lanes == 0) {
+        in_place_(call.epilogue.is_bypassed()) {
     if (!call.source.is_native() || layer.rows.meets_padding || layer.columns.meets_padding) {
       window_.emplace(layer, blocks_, slabs_.most_groups * layer.depth);
     }
@@ -85,8 +85,7 @@ class Run {
   }
 
   void operator()() const {
-    call_.team.run(tasks(), scratch_.bytes(),
-                   [this](Index task, std::byte* scratch) { compute(task, scratch); });
+    scratch_.run(call_.team, tasks(), [this](Index task, std::byte* scratch) { compute(task, scratch); });
   }
 
  private:
@@ -117,6 +116,9 @@ class Run {
     return {tensor.image / kFloatBytes, tensor.row / kFloatBytes, tensor.column / kFloatBytes};
   }
   [[nodiscard]] Index tasks() const { return blocks_.size() * slabs_.size(); }
+  [[nodiscard]] bool is_shallow() const {
+    return segments_.size() == 1 && layer_.kernels.is_shallow(panel_depth_) && !streams_;
+  }
   [[nodiscard]] Index choose_bunch() const {
     if (!layer_.groups_start_on_vectors()) return 1;
     return std::clamp<Index>(bunch_channels(call_.epilogue) / panels_.most_floats(), 1, slabs_.most_panels());
@@ -227,7 +229,8 @@ class Run {
     for (Index n = block.images.begin; n < block.images.end; ++n) {
       lookahead.push(call_.epilogue, block.box(n, layer_.targets_of(panels_, bunch)));
     }
-    if (task + 1 == tasks() || !is_far_) return;
+    // A tile of one vector has no loads to spare, and reads in place as a stream that the hardware follows.
+    if (task + 1 == tasks() || !is_far_ || (panels_.vectors() == 1 && !window_)) return;
     const Index next_slab = (task + 1) % slabs_.size();
     const Block next = blocks_[(task + 1) / slabs_.size()];
     Block sources = next.sources(layer_);
@@ -251,7 +254,6 @@ class Run {
     const Grid buffer = buffer_grid();
     if (layer_.has_gaps()) clear(block, layer_.targets_of(panels_, own), scratch);
 
-    const bool shallow = segments_.size() == 1 && layer_.kernels.is_shallow(panel_depth_) && !streams_;
     Lookahead lookahead;
     for (Index first = own.begin; first < own.end; first += bunch_) {
       const Range bunch{first, std::min(first + bunch_, own.end)};
@@ -263,9 +265,9 @@ class Run {
         lookahead.pace(bunch.size() * list.depth / layer_.kernels.tile_pixels(panels_[first].vectors));
         for (Index i = bunch.begin; i < bunch.end;) {
           const Panel& panel = panels_[i];
-          const Index count = shallow ? panels_.alike({i, bunch.end}) : 1;
-          i += count;
-          multiply(panel, count, sources + (panel.group * layer_.depth - channels.first),
+          const Range some{i, i + (is_shallow() ? panels_.alike({i, bunch.end}) : 1)};
+          i = some.end;
+          multiply(some, sources + (panel.group * layer_.depth - channels.first),
                    sums + (panel.start - panels_[first].start) * layer_.kernels.lanes, list, lookahead);
         }
       }
@@ -292,12 +294,14 @@ class Run {
     }
   }
 
-  void multiply(const Panel& panel, Index count, const float* sources, float* sums, const PixelList& list,
+  void multiply(Range some, const float* sources, float* sums, const PixelList& list,
                 Lookahead& lookahead) const {
     const Index lanes = layer_.kernels.lanes;
+    const Panel& panel = panels_[some.begin];
+    const Panel& last = panels_[some.end - 1];
     const float* const filter = call_.packed + panel.start * lanes * panel_depth_;
     constexpr Index kLeadPixels = 12;
-    const bool fetches = is_far_ && in_place_ && count == panels_.size();
+    const bool fetches = is_far_ && in_place_ && some.size() == panels_.size();
     for (const Chunk& chunk : chunks_) {
       const Index first = chunk.phase > 0 ? list.phase_ends[chunk.phase - 1] : 0;
       layer_.kernels.multiply(
@@ -312,7 +316,8 @@ class Run {
            .accumulate = chunk.accumulate,
            .streams = streams_,
            .lookahead = &lookahead,
-           .panels = count,
+           .panels = some.size(),
+           .unused_lanes = in_place_ ? last.vectors * lanes - last.channels.size() : 0,
            .lead = fetches ? kLeadPixels * layer_.width : 0});
     }
   }

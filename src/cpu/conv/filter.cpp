@@ -34,6 +34,14 @@ Filter::Filter(const Layer& layer, const ConvFilter& filter)
   }
 }
 
+Tensor Filter::part(Index group, Index k, Index c) const {
+  Tensor result = weights_;
+  result.data += group * group_stride_ + k * depth_stride_ + c * width_stride_;
+  result.row = depth_stride_;
+  result.channel = width_stride_;
+  return result;
+}
+
 void Filter::load_taps(Tensor from, Index rows, Index channels, Patch to) const {
   Index height = layer_.rows.forward.taps;
   Index width = layer_.columns.forward.taps;
@@ -49,11 +57,8 @@ void Filter::load(const Panel& panel, Range depth, float* to) const {
   const Index floats = panel.vectors * layer_.kernels.lanes;
   const Index tap_step = depth.size() * floats;
   if (panel.channels.size() < floats) std::fill_n(to, layer_.taps() * tap_step, 0.0F);
-  Tensor from = weights_;
-  from.data = at(panel.group, depth.begin, panel.channels.begin);
-  from.row = depth_stride_;
-  from.channel = width_stride_;
-  load_taps(from, depth.size(), panel.channels.size(), {to, floats, tap_step});
+  load_taps(part(panel.group, depth.begin, panel.channels.begin), depth.size(), panel.channels.size(),
+            {to, floats, tap_step});
   for (Index tap = 0; !scales_.empty() && tap < layer_.taps(); ++tap) {
     layer_.kernels.scale_rows(to + tap * tap_step, depth.size(), panel.vectors,
                               &scales_[panel.group * layer_.depth + depth.begin]);
@@ -68,9 +73,9 @@ void Filter::for_each_piece(const Panels& panels, const Team& team, const Use& u
   const bool by_depth = layer_.direction == Direction::backward && layer_.groups == 1;
   team.run(panels.size() * pieces, bytes, [&](Index task, std::byte* scratch) {
     const Panel panel = panels[by_depth ? task % panels.size() : task / pieces];
-    const Range part = piece(by_depth ? task / panels.size() : task % pieces, depth, layer_.depth);
-    load(panel, part, reinterpret_cast<float*>(scratch));
-    use(panel, part, reinterpret_cast<float*>(scratch));
+    const Range some = piece(by_depth ? task / panels.size() : task % pieces, depth, layer_.depth);
+    load(panel, some, reinterpret_cast<float*>(scratch));
+    use(panel, some, reinterpret_cast<float*>(scratch));
   });
 }
 
@@ -88,9 +93,18 @@ void Filter::pack_taps(const Panels& panels, const std::vector<Index>& taps, flo
   });
 }
 
+void Filter::load_windows(Index group, Range depth, Range channels, const Patch& to) const {
+  load_taps(part(group, depth.begin, channels.begin), depth.size(), channels.size(), to);
+  for (Index k = 0; !scales_.empty() && k < depth.size(); ++k) {
+    const float scale = scales_[group * layer_.depth + depth.begin + k];
+    for (Index tap = 0; tap < layer_.taps(); ++tap) {
+      for (Index c = 0; c < channels.size(); ++c) *to.at(k, tap, c).data *= scale;
+    }
+  }
+}
+
 void Filter::load_across_groups(Range groups, Index k, Index c, float* to, Index tap_step) const {
-  Tensor from = weights_;
-  from.data = at(groups.begin, k, c);
+  Tensor from = part(groups.begin, k, c);
   from.row = 0;
   from.channel = group_stride_;
   load_taps(from, 1, groups.size(), {to, 0, tap_step});

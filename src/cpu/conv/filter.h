@@ -24,14 +24,16 @@ class Filter {
   // Fills `packed` as [panel][tap in `taps`][depth][channel].
   void pack_taps(const Panels& panels, const std::vector<Index>& taps, float* packed, const Team& team) const;
 
+  // Fills `to` with a row for each source channel in `depth`, and a column for each tap.
+  void load_windows(Index group, Range depth, Range channels, const Patch& to) const;
+
   // Fills to[tap * tap_step + i], for the groups i in `groups`, with the weight from their source channel `k`
   // to their target channel `c`.
   void load_across_groups(Range groups, Index k, Index c, float* to, Index tap_step) const;
 
  private:
-  [[nodiscard]] const std::byte* at(Index group, Index k, Index c) const {
-    return weights_.data + group * group_stride_ + k * depth_stride_ + c * width_stride_;
-  }
+  // From source channel `k` and target channel `c` of a group on, with a row for each source channel.
+  [[nodiscard]] Tensor part(Index group, Index k, Index c) const;
   void load(const Panel& panel, Range depth, float* to) const;
   // The taps become columns, in as few calls to the loader as their strides allow.
   void load_taps(Tensor from, Index rows, Index channels, Patch to) const;

@@ -6,8 +6,21 @@
 
 namespace retrograd::cpu::conv {
 
-Axis::Axis(const ConvAxis& axis, Direction direction)
-    : forward(axis), source(axis.output), target(axis.input) {
+namespace {
+
+// With a single window, any stride gives the same sums. One that spans the axis gives each tap a phase of its
+// own, so that none meets padding.
+ConvAxis with_best_stride(ConvAxis axis, Direction direction) {
+  if (direction == Direction::backward && axis.output == 1 && (axis.dilation == 1 || axis.taps == 1))
+    axis.stride = std::max(axis.taps, axis.input);
+  return axis;
+}
+
+}  // namespace
+
+Axis::Axis(const ConvAxis& given, Direction direction)
+    : forward(with_best_stride(given, direction)), source(given.output), target(given.input) {
+  const ConvAxis& axis = forward;
   const bool backward = direction == Direction::backward;
   if (!backward) std::swap(source, target);
   (backward ? target_step : source_step) = axis.stride;

@@ -51,7 +51,7 @@ struct Phase {
 };
 
 struct Axis {
-  Axis(const ConvAxis& axis, Direction direction);
+  Axis(const ConvAxis& given, Direction direction);
 
   // Whether some targets are in no phase: their sums are 0.
   [[nodiscard]] bool has_gaps() const { return std::ssize(phases) < std::min(target_step, target); }

@@ -2,6 +2,7 @@
 // a filter of its own. Where no stencil fits, the work is cut into strips: sums along a row whose taps lie on
 // neighbouring sources.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 #include <vector>
@@ -24,13 +25,17 @@ struct TapRun {
   Index taps;
 };
 
+// Runs of equal length that a strip sums before it stores. Their number bounds the rounding error.
+using RunSet = std::vector<TapRun>;
+constexpr Index kMostRuns = 8;
+
 // How strips cover a column phase. With dilation, `interleave` strips alternate, so that the taps of each
 // still fall on its own sources.
 struct Sweep {
   const Phase* phase;
   Index interleave;
   Index spacing;
-  std::vector<TapRun> runs;
+  std::vector<RunSet> sets;
 };
 
 // The filter is packed as [vector of channels][source channel of the group][row tap][column tap][lane].
@@ -77,14 +82,20 @@ struct Scheme {
     const auto residue = [&](const Tap& tap) { return (tap.offset - axis.offsets.begin) % sweep.spacing; };
     std::stable_sort(taps.begin(), taps.end(),
                      [&](const Tap& a, const Tap& b) { return residue(a) < residue(b); });
+    std::vector<TapRun> runs;
     for (const Tap& tap : taps) {
-      const TapRun* const last = sweep.runs.empty() ? nullptr : &sweep.runs.back();
-      if (last == nullptr || last->taps == kMostRunTaps ||
-          tap.offset != last->offset + last->taps * sweep.spacing) {
-        sweep.runs.push_back({tap.offset, std::ssize(column_taps), 0});
+      if (runs.empty() || runs.back().taps == kMostRunTaps ||
+          tap.offset != runs.back().offset + runs.back().taps * sweep.spacing) {
+        runs.push_back({tap.offset, std::ssize(column_taps), 0});
       }
-      ++sweep.runs.back().taps;
+      ++runs.back().taps;
       column_taps.push_back(tap.index);
+    }
+    for (const TapRun& run : runs) {
+      if (sweep.sets.empty() || std::ssize(sweep.sets.back()) == kMostRuns ||
+          sweep.sets.back()[0].taps != run.taps)
+        sweep.sets.emplace_back();
+      sweep.sets.back().push_back(run);
     }
     sweeps.push_back(std::move(sweep));
   }
@@ -105,15 +116,14 @@ class Run {
         blocks_(choose_blocks()),
         plane_(std::min(layer.rows.most_sources(blocks_.rows), layer.rows.source) *
                std::min(layer.columns.most_sources(blocks_.columns), layer.columns.source) * pitch_) {
-    rows_ = scratch_.add<StripRow>(layer.rows.forward.taps * scheme.planes);
+    rows_ = scratch_.add<StripRow>(layer.rows.forward.taps * scheme.planes * kMostRuns);
     spare_ = scratch_.add<float>(2 * pitch_);
     sources_ = scratch_.add<float>(reads_in_place_ ? 0 : scheme.planes * plane_);
     sums_ = scratch_.add<float>(writes_in_place_ ? 0 : blocks_.rows * blocks_.columns * pitch_ + kSlack);
   }
 
   void operator()() const {
-    call_.team.run(tasks(), scratch_.bytes(),
-                   [this](Index task, std::byte* scratch) { compute(task, scratch); });
+    scratch_.run(call_.team, tasks(), [this](Index task, std::byte* scratch) { compute(task, scratch); });
   }
 
  private:
@@ -123,10 +133,10 @@ class Run {
     return {slab * slab_, slab + 1 == slabs_ ? scheme_.channels - slab * slab_ : slab_};
   }
 
-  // A strip can round its sums to 16 bits as it stores them, unless a later run has yet to add to them.
+  // A strip can round its sums to 16 bits as it stores them, unless a later set has yet to add to them.
   [[nodiscard]] bool may_write(const Epilogue& epilogue) const {
     const bool final = std::all_of(scheme_.sweeps.begin(), scheme_.sweeps.end(),
-                                   [](const Sweep& sweep) { return sweep.runs.size() == 1; });
+                                   [](const Sweep& sweep) { return sweep.sets.size() == 1; });
     return epilogue.is_plain() && epilogue.target.is_channels_last() &&
            (final || epilogue.target.is_native()) && !layer_.has_gaps() && scheme_.channels >= scheme_.lanes;
   }
@@ -135,13 +145,17 @@ class Run {
   // arithmetic on each source, it matters more that the sources stay in the first-level cache.
   [[nodiscard]] Index choose_slab() const {
     const bool channels_last = call_.source.is_channels_last() && call_.epilogue.target.is_channels_last();
-    const bool busy = layer_.taps() >= 16 * layer_.rows.target_step * layer_.columns.target_step;
+    const bool busy = layer_.rows.forward.taps > 1 &&
+                      layer_.taps() >= 16 * layer_.rows.target_step * layer_.columns.target_step;
     constexpr Index kPlanarFloats = 16384;
     const Index planes =
         std::clamp<Index>(kPlanarFloats / (layer_.rows.target * layer_.columns.target) / 16 * 16, 16, 128);
+    // A stencil reads the slab's filter for each patch. That of groups must stay in the first-level cache.
+    const Index in_stencil =
+        layer_.width > 1 ? std::max<Index>(8192 / (layer_.taps() * layer_.width), 64) : 2048;
     return even_piece(scheme_.channels,
                       !channels_last    ? planes
-                      : scheme_.stencil ? 2048
+                      : scheme_.stencil ? in_stencil
                       : busy            ? 64
                                         : 512,
                       scheme_.lanes);
@@ -165,8 +179,9 @@ class Run {
   }
 
   // Takes a strip down the rows of each phase, so that its sources are reused from the first-level cache.
-  void run_down(const LaneWork& work, Index x, bool first_visit, Strips& strips,
-                StripRow* filter_rows) const {
+  // `runs` are those of a filter row, counted from its start.
+  void run_down(const LaneWork& work, Index x, std::span<const StripRow> runs, bool first_visit,
+                Strips& strips, StripRow* filter_rows) const {
     const Axis& rows = layer_.rows;
     for (const Phase& phase : rows.phases) {
       const Range us = rows.members(phase, work.block.rows);
@@ -174,8 +189,10 @@ class Run {
       StripRow* end = filter_rows;
       for (Index plane = 0; plane < scheme_.planes; ++plane) {
         for (const Tap& tap : phase.taps) {
-          *end++ = {us.begin * rows.source_step + tap.offset - work.sources.rows.begin, plane * plane_,
-                    plane * scheme_.plane_floats + tap.index * scheme_.row_floats};
+          const Index y = us.begin * rows.source_step + tap.offset - work.sources.rows.begin;
+          const Index filter = plane * scheme_.plane_floats + tap.index * scheme_.row_floats;
+          for (const StripRow& run : runs)
+            *end++ = {y, plane * plane_ + run.source, filter + run.filter, run.present};
         }
       }
       strips.filter_rows = {filter_rows, end};
@@ -195,17 +212,21 @@ class Run {
     for (Index start = vs.begin; start < vs.end; start += reach) {
       for (Index v = start; v < std::min(start + sweep.interleave, vs.end); ++v) {
         strips.pixels = std::min(ceil_div(vs.end - v, sweep.interleave), scheme_.strip.most_pixels);
-        for (const TapRun& run : sweep.runs) {
-          const Index x = v * columns.source_step + run.offset;
-          const Range inside =
-              steps_within(work.sources.columns, x, sweep.spacing, strips.pixels + run.taps - 1);
-          strips.first_source = (x - work.sources.columns.begin) * work.from.column;
-          strips.present = (1U << inside.end) - (1U << inside.begin);
-          strips.taps = run.taps;
-          strips.filter = work.filter + run.first * scheme_.lanes;
-          strips.accumulate = &run != sweep.runs.data();
+        for (const RunSet& set : sweep.sets) {
+          std::array<StripRow, kMostRuns> runs;
+          std::size_t count = 0;
+          for (const TapRun& run : set) {
+            const Index x = v * columns.source_step + run.offset;
+            const Range inside =
+                steps_within(work.sources.columns, x, sweep.spacing, strips.pixels + run.taps - 1);
+            if (inside.size() == 0 && count > 0) continue;
+            runs[count++] = {0, (x - work.sources.columns.begin) * work.from.column,
+                             run.first * scheme_.lanes, (1U << inside.end) - (1U << inside.begin)};
+          }
+          strips.taps = set[0].taps;
+          strips.accumulate = &set != sweep.sets.data();
           run_down(work, columns.target_of(*sweep.phase, v) - work.block.columns.begin,
-                   &sweep == scheme_.sweeps.data(), strips, filter_rows);
+                   std::span(runs).first(count), &sweep == scheme_.sweeps.data(), strips, filter_rows);
         }
       }
     }
@@ -256,6 +277,7 @@ class Run {
     strips.fetches_sums = work.fetches_targets && layer_.columns.target_step > 1 && layer_.width == 1;
     strips.rows = work.sources.rows.size();
     strips.row_step = layer_.rows.source_step;
+    strips.filter = work.filter;
     strips.filter_step = scheme_.vector_floats;
     strips.group = layer_.width;
     strips.turn_step = scheme_.plane_floats;
@@ -293,7 +315,14 @@ class Lanewise final : public Algorithm {
         layer_.rows.products() * layer_.columns.products() * static_cast<double>(layer_.depth);
     const auto stores = static_cast<double>(layer_.rows.target * layer_.columns.target);
     const double per_product = scheme_.stencil ? 0.55 : 0.75;
-    return static_cast<double>(layer_.batch * scheme_.vectors()) * (per_product * products + 4 * stores);
+    // Less than a vector is copied in and out pixel by pixel, and planes are gathered lane by lane.
+    const Index per_source =
+        scheme_.planes > 1 ? scheme_.planes * (std::min(scheme_.channels, scheme_.lanes) + 16) : 0;
+    const auto sources = static_cast<double>(layer_.rows.source * layer_.columns.source);
+    const double moves = static_cast<double>(per_source) * sources +
+                         (scheme_.channels < scheme_.lanes ? 6 * (sources + stores) : 0);
+    return static_cast<double>(layer_.batch * scheme_.vectors()) *
+           (per_product * products + 4 * stores + moves);
   }
   [[nodiscard]] Index packed_floats() const override { return scheme_.vectors() * scheme_.vector_floats; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return true; }
@@ -350,7 +379,11 @@ class Lanewise final : public Algorithm {
     for (const Index a : scheme_.row_taps) {
       for (const Index b : scheme_.column_taps) {
         const float* const from = taps + (a * layer_.columns.forward.taps + b) * scheme_.lanes;
-        for (Index i = 0; i < groups; ++i) to[i * layer_.width] = from[i];
+        if (layer_.width == 1) {
+          std::copy_n(from, groups, to);
+        } else {
+          for (Index i = 0; i < groups; ++i) to[i * layer_.width] = from[i];
+        }
         to += scheme_.lanes;
       }
     }

@@ -44,18 +44,18 @@ std::unique_ptr<const Algorithm> choose(const Layer& layer, ConvAlgorithm wanted
   }
   if (wanted != ConvAlgorithm::winograd || !best) {
     consider(make_direct(layer));
-    consider(make_few_channels(layer));
+    consider(make_scatter(layer));
+    consider(make_rowwise(layer));
     consider(make_lanewise(layer));
     consider(make_sheets(layer));
+    if (use == Use::once) consider(make_unpacked(layer));
   }
   return best;
 }
 
-void pack(const Layer& layer, const Algorithm& algorithm, const ConvFilter& filter, float* packed,
-          Executor* executor) {
+void pack(const Algorithm& algorithm, const Filter& filter, float* packed, Executor* executor) {
   if (algorithm.packed_floats() == 0) return;
-  algorithm.pack(Filter(layer, filter), packed,
-                 Team(executor, packing_cycles(algorithm) / kCyclesPerNanosecond));
+  algorithm.pack(filter, packed, Team(executor, packing_cycles(algorithm) / kCyclesPerNanosecond));
 }
 
 // Where groups straddle the vectors that bits are kept by, an image is summed first and finished afterwards.
@@ -76,7 +76,7 @@ void run_in_two_passes(const Layer& layer, const Algorithm& algorithm, const Cal
 }
 
 void run(const Layer& layer, const Algorithm& algorithm, const float* packed, const ConstView& source,
-         Epilogue epilogue, Executor* executor) {
+         Epilogue epilogue, Executor* executor, const Filter* filter = nullptr) {
   const Index batch = source.shape()[0];
   if (batch == 0) return;
   epilogue.set_bit_strides(layer.groups * layer.width, layer.rows.target, layer.columns.target,
@@ -88,7 +88,7 @@ void run(const Layer& layer, const Algorithm& algorithm, const float* packed, co
   const Team team(executor, std::max(arithmetic, static_cast<double>(floats) * kCyclesPerFarFloat) /
                                 kCyclesPerNanosecond);
   const Tensor tensor(source);
-  const Call call{packed, batch, tensor, epilogue, team};
+  const Call call{packed, batch, tensor, epilogue, team, filter};
   if (epilogue.has_bits() && !algorithm.finishes_whole_vectors())
     return run_in_two_passes(layer, algorithm, call);
   algorithm.run(call);
@@ -110,7 +110,7 @@ Plan::Plan(const ConvProblem& problem, Direction direction, const ConvFilter& fi
       algorithm_(choose(*layer_, problem.algorithm, Use::often)) {
   if (!algorithm_) return;
   packed_ = Buffer<float>(algorithm_->packed_floats());
-  pack(*layer_, *algorithm_, filter, packed_.data(), executor);
+  pack(*algorithm_, Filter(*layer_, filter), packed_.data(), executor);
 }
 
 void Plan::run(const ConstView& source, const Epilogue& epilogue, Executor* executor) const {
@@ -129,8 +129,9 @@ void run_once(const ConvProblem& problem, const ConvFilter& filter, const ConstV
   const auto algorithm = choose(layer, problem.algorithm, Use::once);
   if (!algorithm || problem.batch == 0) return;
   const Scratch packed(algorithm->packed_floats() * kFloatBytes);
-  pack(layer, *algorithm, filter, packed.data<float>(), executor);
-  run(layer, *algorithm, packed.data<float>(), dy, epilogue, executor);
+  const Filter weights(layer, filter);
+  pack(*algorithm, weights, packed.data<float>(), executor);
+  run(layer, *algorithm, packed.data<float>(), dy, epilogue, executor, &weights);
 }
 
 std::string describe_once(const ConvProblem& problem) {

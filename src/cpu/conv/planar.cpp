@@ -1,7 +1,6 @@
 #include "cpu/conv/planar.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "cpu/conv/kernels/planar.h"
 #include "cpu/conv/tasks.h"
@@ -13,12 +12,6 @@ constexpr Index kMostPixels = 1024;
 // Three quarters of the first-level cache.
 constexpr Index kNearFloats = 6144;
 
-// To the loader and the epilogue, a plane is then a pixel with very many channels.
-Tensor exchanged(Tensor tensor) {
-  tensor.column = std::exchange(tensor.channel, element_size(tensor.dtype));
-  return tensor;
-}
-
 class Run {
  public:
   Run(const Layer& layer, const Panels& panels, const Call& call)
@@ -26,9 +19,9 @@ class Run {
         panels_(panels),
         call_(call),
         multiply_(planar_kernel(layer.kernels.isa)),
-        source_(exchanged(call.source)),
-        epilogue_{exchanged(call.epilogue.target), exchanged(call.epilogue.add),
-                  exchanged(call.epilogue.gate)},
+        source_(call.source.by_planes()),
+        epilogue_{call.epilogue.target.by_planes(), call.epilogue.add.by_planes(),
+                  call.epilogue.gate.by_planes()},
         in_place_(epilogue_.is_bypassed()),
         is_far_(call.is_far(layer)),
         band_(kBandVectors * layer.kernels.lanes),
@@ -42,8 +35,7 @@ class Run {
   }
 
   void operator()() const {
-    call_.team.run(tasks(), scratch_.bytes(),
-                   [this](Index task, std::byte* scratch) { compute(task, scratch); });
+    scratch_.run(call_.team, tasks(), [this](Index task, std::byte* scratch) { compute(task, scratch); });
   }
 
  private:

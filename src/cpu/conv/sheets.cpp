@@ -42,8 +42,7 @@ class Run {
         call_(call),
         is_far_(call.is_far(layer)),
         strip_(strip_pixels(layer.columns)),
-        in_place_(call.epilogue.is_plain() && call.epilogue.target.is_channels_last() &&
-                  layer.groups % layer.kernels.lanes == 0),
+        in_place_(call.epilogue.is_plain() && call.epilogue.target.is_channels_last()),
         kernel_(sheet_kernel(layer.kernels.isa, layer.columns.forward.taps, strip_,
                              in_place_ ? call.epilogue.target.dtype : DType::float32)),
         slab_(choose_slab()),
@@ -60,8 +59,7 @@ class Run {
   }
 
   void operator()() const {
-    call_.team.run(tasks(), scratch_.bytes(),
-                   [this](Index task, std::byte* scratch) { compute(task, scratch); });
+    scratch_.run(call_.team, tasks(), [this](Index task, std::byte* scratch) { compute(task, scratch); });
   }
 
  private:

@@ -70,7 +70,7 @@ std::optional<std::size_t> find_stencil(const Layer& layer) {
              axis.source_step == stencil.source_step && axis.target_step == stencil.target_step;
     };
     const Index parity = layer.rows.forward.pad_before % layer.rows.target_step;
-    if (layer.width > 1 && kStencils[i].taps != kGroupedTaps) continue;
+    if (!kStencils[i].serves(layer.width > 1, layer.kernels.registers)) continue;
     if (fits(layer.rows) && fits(layer.columns) && kStencils[i].parity == parity) return i;
   }
   return std::nullopt;
@@ -101,6 +101,7 @@ void run_stencil(const Layer& layer, std::size_t index, const LaneWork& work, fl
   patches.channels = work.channels;
   patches.source_lead = lead(work.fetches_sources, from, patches.source_step);
   patches.target_lead = lead(work.fetches_targets, work.to, patches.target_step);
+  patches.fetches_next = work.fetches_targets && patches.target_lead == 0;
   for (Index u = 0; u < down.patches; ++u) {
     const bool whole = down.whole_from(u) > 0;
     for (Index v = 0; v < across.patches; v += patches.count) {

@@ -1,9 +1,7 @@
 // Cutting a call into tasks that fit a core's cache and keep a team busy.
 #pragma once
 
-#include <cstddef>
-
-#include "core/buffer.h"
+#include "core/scratch_map.h"
 #include "cpu/conv/layer.h"
 
 namespace retrograd::cpu::conv {
@@ -72,28 +70,6 @@ class Slabs {
   Index per_group_;
   Index parts_ = 1;
   double time_;
-};
-
-// An array in a worker's scratch.
-template <class T>
-struct Slot {
-  [[nodiscard]] T* in(std::byte* scratch) const { return reinterpret_cast<T*>(scratch + offset); }
-
-  Index offset = 0;
-};
-
-class ScratchMap {
- public:
-  template <class T>
-  Slot<T> add(Index count) {
-    const Slot<T> slot{bytes_};
-    bytes_ += round_up(count * Index{sizeof(T)}, kCacheLine);
-    return slot;
-  }
-  [[nodiscard]] Index bytes() const { return bytes_; }
-
- private:
-  Index bytes_ = 0;
 };
 
 }  // namespace retrograd::cpu::conv

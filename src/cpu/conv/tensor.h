@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 #include "core/index.h"
 #include "retrograd/view.h"
@@ -77,6 +78,14 @@ struct Tensor {
     if (box.rows.count > 1) result.row *= box.rows.step;
     if (box.columns.count > 1) result.column *= box.columns.step;
     if (box.channels.count > 1) result.channel *= box.channels.step;
+    return result;
+  }
+
+  // With the columns and the channels exchanged. To the loader and the epilogue, a row of a plane is then a
+  // pixel with very many channels.
+  [[nodiscard]] Tensor by_planes() const {
+    Tensor result = *this;
+    std::swap(result.column, result.channel);
     return result;
   }
 

@@ -121,8 +121,7 @@ class Run {
   }
 
   void operator()() const {
-    call_.team.run(tasks(), scratch_.bytes(),
-                   [this](Index task, std::byte* scratch) { compute(task, scratch); });
+    scratch_.run(call_.team, tasks(), [this](Index task, std::byte* scratch) { compute(task, scratch); });
   }
 
  private:

@@ -60,7 +60,7 @@ void max_pool_grad(const MaxPoolProblem& problem, Executor* executor) {
     most_x = std::max(most_x, bands.back().x.size());
     most_dy = std::max(most_dy, dy.size());
   }
-  conv::ScratchMap map;
+  ScratchMap map;
   const auto values = map.add<float>(std::max(most_x * width, most_dy * pooled_width) * pitch);
   const auto taps = map.add<std::uint8_t>(most_dy * pooled_width * pitch);
   const auto line = map.add<float>(std::max(width, pooled_width) * pitch + conv::kSlack);
@@ -68,7 +68,7 @@ void max_pool_grad(const MaxPoolProblem& problem, Executor* executor) {
   const Index slices = ceil_div(shape[1], pitch);
   const conv::Epilogue epilogue{.target = conv::Tensor(problem.dx)};
   const Team team(executor, kNanosecondsPerElement * static_cast<double>(element_count(shape)));
-  team.run(shape[0] * std::ssize(bands) * slices, map.bytes(), [&](Index task, std::byte* scratch) {
+  map.run(team, shape[0] * std::ssize(bands) * slices, [&](Index task, std::byte* scratch) {
     const Index image = task / slices / std::ssize(bands);
     const BandRows& band = bands[task / slices % std::ssize(bands)];
     const conv::Span channels{task % slices * pitch, conv::piece(task % slices, pitch, shape[1]).size()};

@@ -84,7 +84,7 @@ class Plan::Run {
 
   void operator()(const Team& team) const {
     const Index panels = plan_.panels_.size();
-    team.run(blocks_.size() * panels, scratch_.bytes(), [&](Index task, std::byte* scratch) {
+    scratch_.run(team, blocks_.size() * panels, [&](Index task, std::byte* scratch) {
       const Block block = blocks_[task / panels];
       const conv::Panel& panel = plan_.panels_[task % panels];
       const float* filter = plan_.packed_.data() + panel.start * layer_.kernels.lanes * plan_.panel_depth_;
@@ -202,9 +202,9 @@ class Plan::Run {
   Multiply multiply_;
   conv::Blocks blocks_;
 
-  conv::ScratchMap scratch_;
-  conv::Slot<Pixel> list_;
-  conv::Slot<float> sums_;
+  ScratchMap scratch_;
+  Slot<Pixel> list_;
+  Slot<float> sums_;
 };
 
 bool Plan::applies(const Layer& layer) {

@@ -23,6 +23,10 @@ Index any_width(Random& random) {
 Channels any_channels(Random& random, ConvFamily family) {
   if (family == ConvFamily::few_channels)
     return {1, random.pick<Index>({1, 2, 3, 3, 4, 7, 17}), any_width(random)};
+  if (family == ConvFamily::large_filter) {
+    return {random.pick<Index>({1, 1, 1, 2, 18}), random.pick<Index>({1, 1, 1, 2, 3, 16, 70}),
+            random.pick<Index>({1, 2, 5, 12, 130, 260})};
+  }
   if (family == ConvFamily::depthwise) {
     return {random.chance(0.1) ? random.between(250, 300) : any_width(random), 1,
             random.pick<Index>({1, 1, 1, 2, 3})};
@@ -64,6 +68,15 @@ AxisShape any_axis(Random& random, ConvFamily family) {
   return axis;
 }
 
+// A long filter on a signal, or one that nearly covers its axis.
+AxisShape any_long_axis(Random& random, Index most_taps) {
+  const Index taps = random.between(1, most_taps);
+  const Index stride = random.pick<Index>({1, 1, 2, 4, ceil_div(taps, 3), taps});
+  const Index pad = random.chance(0.3) ? taps / 2 : 0;
+  const Index steps = random.between(0, random.pick<Index>({0, 2, 30, 4 * most_taps}));
+  return {taps + steps * stride + random.between(0, stride - 1), taps, stride, 1, pad, pad};
+}
+
 std::optional<ConstView> view_of(const std::optional<Tensor>& tensor) {
   return tensor ? std::optional<ConstView>(tensor->view()) : std::nullopt;
 }
@@ -79,6 +92,10 @@ ConvShape any_conv(Random& random, ConvFamily family) {
     const auto [groups, inputs, outputs] = any_channels(random, family);
     AxisShape rows = any_axis(random, family);
     AxisShape columns = any_axis(random, family);
+    if (family == ConvFamily::large_filter) {
+      rows = any_long_axis(random, random.pick<Index>({1, 4, 20}));
+      columns = any_long_axis(random, random.pick<Index>({8, 40, 400}));
+    }
     // The stencils need both axes alike, and the sheets need no stride.
     if (family == ConvFamily::depthwise && random.chance(0.5)) {
       rows.taps = columns.taps = random.pick<Index>({3, 3, 5, 5, 7, 9});

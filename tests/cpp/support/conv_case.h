@@ -24,6 +24,7 @@ enum class ConvFamily : std::uint8_t {
   pointwise,
   three_by_three,
   few_channels,
+  large_filter,
   depthwise,
   narrow_groups
 };

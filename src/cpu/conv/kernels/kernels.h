@@ -43,7 +43,8 @@ struct Product {
   // More than one, of one width and side by side, need a single shallow segment, and no `accumulate`. Each
   // tile then takes them all in turn, so it is set up once and its pixels reach memory whole.
   Index panels = 1;
-  Index lead = 0;  // With several panels: how many floats ahead to request sums that have no gaps.
+  Index unused_lanes = 0;  // At the end of the last panel. Their places in `sums` are not touched.
+  Index lead = 0;          // With several panels: how many floats ahead to request sums that have no gaps.
 };
 
 // 6 pixels x 4 vectors: 24 sums, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 or 4 x 3 in 16.
@@ -109,11 +110,13 @@ struct WinogradKernels {
 
 inline constexpr Index kMostRunTaps = 7;
 
-// A row of the filter. Strip u reads source row u * Strips::row_step + `row`, if that is in [0, rows).
+// A run of taps in a row of the filter. Strip u reads source row u * Strips::row_step + `row`, if that is in
+// [0, rows).
 struct StripRow {
   Index row;
-  Index source;  // Its offset from that source row, for the planes of a channel multiplier.
+  Index source;  // An offset from the start of that source row, where there may be no memory.
   Index filter;
+  std::uint32_t present;  // Bit j says whether source j exists.
 };
 
 // `count` strips, one below the other. Sum i of a strip takes sources i to i + taps - 1 of each of its rows.
@@ -121,8 +124,6 @@ struct StripRow {
 // of their group.
 struct Strips {
   Patch source;
-  Index first_source;     // An offset from source.data, where there may be no memory.
-  std::uint32_t present;  // Bit j says whether source j of a row exists.
   Index rows;
   Index row_step;
   std::span<const StripRow> filter_rows;

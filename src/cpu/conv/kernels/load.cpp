@@ -60,6 +60,37 @@ HWY_INLINE void transpose_pixels(const Tensor from, Index pixels, Index channels
   }
 }
 
+// From a few planes to whole pixels, where a square would be mostly empty.
+template <Index Channels>
+HWY_INLINE void interleave_pixels(const Tensor from, Index pixels, Index /*channels*/, const Patch to) {
+  Index x = 0;
+  for (; x + kLanes <= pixels; x += kLanes) {
+    V v[Channels];
+    RETROGRAD_UNROLL
+    for (Index c = 0; c < Channels; ++c) v[c] = load(from.floats_at(0, 0, 0, c) + x);
+    store_interleaved(v, to.data + x * Channels);
+  }
+  for (; x < pixels; ++x) {
+    for (Index c = 0; c < Channels; ++c) to.data[x * Channels + c] = from.floats_at(0, 0, 0, c)[x];
+  }
+}
+
+// The way back, for a tensor that is taken by planes.
+template <Index Planes>
+HWY_INLINE void separate_planes(const Tensor from, Index /*planes*/, Index length, const Patch to) {
+  const float* const source = from.floats_at(0, 0, 0, 0);
+  Index x = 0;
+  for (; x + kLanes <= length; x += kLanes) {
+    V v[Planes];
+    load_interleaved(source + x * Planes, v);
+    RETROGRAD_UNROLL
+    for (Index p = 0; p < Planes; ++p) store(v[p], to.at(0, p, x).data);
+  }
+  for (; x < length; ++x) {
+    for (Index p = 0; p < Planes; ++p) *to.at(0, p, x).data = source[x * Planes + p];
+  }
+}
+
 template <auto CopyRow>
 void copy_rows(const Tensor& from, Index rows, Index pixels, Index channels, const Patch& to) {
   Tensor row = from;
@@ -68,9 +99,22 @@ void copy_rows(const Tensor& from, Index rows, Index pixels, Index channels, con
     CopyRow(row, pixels, channels, place);
 }
 
+// For a source whose pixels are neighbours.
+template <class T, Index Few = 2>
+auto* fastest_transposition(const Tensor& from, Index pixels, Index channels, const Patch& to) {
+  if constexpr (std::is_same_v<T, float> && Few < kLanes) {
+    if (channels == Few && to.column == Few) return copy_rows<interleave_pixels<Few>>;
+    if (pixels == Few && from.channel == Few * conv::kFloatBytes) return copy_rows<separate_planes<Few>>;
+    return fastest_transposition<T, (Few < 4 ? Few + 1 : 2 * Few)>(from, pixels, channels, to);
+  } else {
+    return copy_rows<transpose_pixels<T>>;
+  }
+}
+
 template <class T>
 HWY_INLINE void load_typed(Tensor from, Index rows, Index pixels, Index channels, Patch to) {
   constexpr Index kElement = sizeof(T);
+  if (channels == 1) from.channel = kElement;
   if (from.column != kElement && from.row == kElement && rows > 1) {
     std::swap(rows, pixels);
     std::swap(from.row, from.column);
@@ -84,8 +128,10 @@ HWY_INLINE void load_typed(Tensor from, Index rows, Index pixels, Index channels
   auto* copy = copy_rows<copy_pixels<T, true>>;
   if (channels == conv::kSheetChannels) copy = copy_rows<copy_lines<T, conv::kSheetChannels>>;
   if (channels == kBand) copy = copy_rows<copy_lines<T, kBand>>;
-  if (!from.is_channels_last())
-    copy = from.column == kElement ? copy_rows<transpose_pixels<T>> : copy_rows<copy_pixels<T, false>>;
+  if (!from.is_channels_last()) {
+    copy = from.column == kElement ? fastest_transposition<T>(from, pixels, channels, to)
+                                   : copy_rows<copy_pixels<T, false>>;
+  }
   copy(from, rows, pixels, channels, to);
 }
 

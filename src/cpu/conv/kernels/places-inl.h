@@ -62,10 +62,11 @@ HWY_INLINE void turn(Index group, V (&sums)[Pixels]) {
 }
 
 // Stores at most `pixels` sums.
-template <class T, int Pixels>
-HWY_INLINE void store_places(const V (&sums)[Pixels], Index pixels, std::uintptr_t to, std::uintptr_t step) {
+template <class T, int Pixels, class... Lanes>
+HWY_INLINE void store_places(const V (&sums)[Pixels], Index pixels, std::uintptr_t to, std::uintptr_t step,
+                             Lanes... lanes) {
   for_each_place<Pixels>(to, step, [&](int p, void* sum) HWY_ATTR {
-    store(sums[p], static_cast<T*>(sum));
+    store(sums[p], static_cast<T*>(sum), lanes...);
     return p + 1 != pixels;
   });
 }

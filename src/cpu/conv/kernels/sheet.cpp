@@ -21,6 +21,7 @@ struct Steps {
   Index rows;  // Of the filter.
   std::uintptr_t target;
   Index pixels;
+  Index lanes;  // That are stored.
   // Whether that half of the filter reaches beyond the strip into anything but zeros.
   bool left;
   bool right;
@@ -47,7 +48,8 @@ HWY_NOINLINE void run_strip(const float* row, const float* filter, std::uintptr_
     add_sources<kHalf, kHalf + Pixels>(row, weights, sums);
     if (HWY_LIKELY(steps.right)) add_sources<kHalf + Pixels, Pixels + Taps - 1>(row, weights, sums);
   }
-  store_places<T>(sums, steps.pixels, to, steps.target);
+  if (HWY_LIKELY(steps.lanes >= kLanes)) return store_places<T>(sums, steps.pixels, to, steps.target);
+  store_places<T>(sums, steps.pixels, to, steps.target, steps.lanes);
 }
 
 template <int Pixels>
@@ -79,6 +81,7 @@ void run_sheet(const Sheet& sheet) {
       for (Index c = 0; c < kSheetChannels; c += kLanes) {
         if (c > 0 && c >= sheet.channels) break;
         if (c + kLanes == kSheetChannels) request_strip<Pixels>(sheet.next_targets, y, x);
+        steps.lanes = sheet.channels - c;
         run_strip<Taps, Pixels, T>(row + c, filter + c, to + c * sizeof(T), steps);
       }
     }

@@ -28,7 +28,7 @@ struct Sheet {
 
   const float* filter;  // As [a][b][channel].
   Index row_taps;
-  Index channels;  // Rounded up to whole vectors, they are all stored.
+  Index channels;
 
   Tensor targets;  // Channels last.
   Index rows;

@@ -82,6 +82,13 @@ HWY_INLINE void request(Byte* const* rows, int row_step, Index offset) {
   }
 }
 
+template <int Pixels, class Byte>
+HWY_INLINE void request_each(Byte* const* pixels, Index offset) {
+  RETROGRAD_UNROLL
+  for (int i = 0; i < Pixels; ++i)
+    conv::request_line(address(pixels[i]) + static_cast<std::uintptr_t>(offset));
+}
+
 template <std::size_t Which, Mixing Mix, class T>
 void run_patches(const Patches& patches) {
   constexpr Stencil kStencil = kStencils[Which];
@@ -108,6 +115,11 @@ void run_patches(const Patches& patches) {
         request<kRows, kColumns, T>(patches.targets.data(), kColumns,
                                     to + c * kColumns * kElement + patches.target_lead);
       }
+      if (Mix != Mixing::none && patches.fetches_next) {
+        request_each<kRows * kColumns>(patches.targets.data(), to + patches.target_step + c * kElement);
+        request_each<kStencil.sources(kRows) * kWidth>(patches.sources.data(),
+                                                       from + patches.source_step + c * conv::kFloatBytes);
+      }
       V sums[kRows * kColumns];
       sum_patch<Which, Mix>(patches, from + c * conv::kFloatBytes, filter, sums);
       RETROGRAD_UNROLL
@@ -128,11 +140,12 @@ conv::StencilKernel find_kernel(std::size_t index, Index group, DType dtype) {
   if constexpr (Which + 1 < kStencils.size()) {
     if (index != Which) return find_kernel<Which + 1>(index, group, dtype);
   }
-  if constexpr (kStencils[Which].taps == conv::kGroupedTaps) {
+  if constexpr (kStencils[Which].serves(true, kRegisters)) {
     if (group == kLanes) return kernel_of<Which, Mixing::spreading>(dtype);
     if (group > 1) return kernel_of<Which, Mixing::turning>(dtype);
   }
-  return kernel_of<Which, Mixing::none>(dtype);
+  if constexpr (kStencils[Which].serves(false, kRegisters)) return kernel_of<Which, Mixing::none>(dtype);
+  return nullptr;
 }
 
 conv::StencilKernel stencil_for(std::size_t index, Index group, DType dtype) {

@@ -29,15 +29,24 @@ struct Stencil {
   }
   [[nodiscard]] constexpr int advance(int targets) const { return targets * source_step / target_step; }
 
+  // Only groups have enough arithmetic to gain from more sums than 16 registers hold.
+  [[nodiscard]] constexpr bool serves(bool groups, Index registers) const {
+    return (!groups || taps == 3) && (rows * columns <= 8 || (groups && registers == 32));
+  }
+
   int taps;
   int source_step;
   int target_step;
-  int rows;  // Of targets. The sums, a row of sources and a weight fit in 16 registers.
+  int rows;  // Of targets. The sums, a row of sources and a weight fit in the registers.
   int columns;
   int parity = 0;  // Of the padding that lets the first patch start on the first target.
 };
 
-inline constexpr std::array<Stencil, 7> kStencils{{{3, 1, 1, 2, 4},
+// The first that serves a layer is taken. With a stride, a quarter of the sums take four products in a row,
+// and a small patch waits for them.
+inline constexpr std::array<Stencil, 9> kStencils{{{3, 1, 1, 2, 4},
+                                                   {3, 1, 2, 4, 4},
+                                                   {3, 1, 2, 4, 4, 1},
                                                    {3, 1, 2, 2, 4},
                                                    {3, 1, 2, 2, 4, 1},
                                                    {5, 1, 2, 2, 4},
@@ -45,13 +54,10 @@ inline constexpr std::array<Stencil, 7> kStencils{{{3, 1, 1, 2, 4},
                                                    {3, 2, 1, 1, 4},
                                                    {5, 2, 1, 1, 3}}};
 
-// Wider filters serve depthwise layers only.
-inline constexpr int kGroupedTaps = 3;
-
 // `count` patches side by side.
 struct Patches {
   static constexpr int kMostSources = 45;
-  static constexpr int kMostTargets = 8;
+  static constexpr int kMostTargets = 16;
 
   std::array<const std::byte*, kMostSources> sources;  // Float32, row after row.
   std::array<std::byte*, kMostTargets> targets;
@@ -65,6 +71,8 @@ struct Patches {
   // How many bytes ahead to request memory, or 0. The pixels of a row must then be adjacent.
   Index source_lead;
   Index target_lead;
+  // For groups whose pixels are not adjacent: whether to request the next patch, pixel by pixel.
+  bool fetches_next;
 };
 
 using StencilKernel = void (*)(const Patches& patches);

@@ -74,6 +74,50 @@ HWY_INLINE void transpose(V (&x)[kLanes]) {
   }
 }
 
+// Stores lane i of vector c at to[i * Count + c]. Count is 3 or a power of 2.
+template <Index Count>
+HWY_INLINE void store_interleaved(V (&x)[Count], float* to) {
+  if constexpr (Count == 3) {
+    hn::StoreInterleaved3(x[0], x[1], x[2], D(), to);
+  } else {
+    RETROGRAD_UNROLL
+    for (Index run = 1; run < Count; run *= 2) {
+      V next[Count];
+      RETROGRAD_UNROLL
+      for (Index i = 0; i < Count / 2; ++i) {
+        next[2 * i] = hn::InterleaveWholeLower(D(), x[i], x[i + Count / 2]);
+        next[2 * i + 1] = hn::InterleaveWholeUpper(D(), x[i], x[i + Count / 2]);
+      }
+      RETROGRAD_UNROLL
+      for (Index i = 0; i < Count; ++i) x[i] = next[i];
+    }
+    RETROGRAD_UNROLL
+    for (Index i = 0; i < Count; ++i) store(x[i], to + i * kLanes);
+  }
+}
+
+// Its inverse.
+template <Index Count>
+HWY_INLINE void load_interleaved(const float* from, V (&x)[Count]) {
+  if constexpr (Count == 3) {
+    hn::LoadInterleaved3(D(), from, x[0], x[1], x[2]);
+  } else {
+    RETROGRAD_UNROLL
+    for (Index i = 0; i < Count; ++i) x[i] = load(from + i * kLanes);
+    RETROGRAD_UNROLL
+    for (Index run = 1; run < Count; run *= 2) {
+      V next[Count];
+      RETROGRAD_UNROLL
+      for (Index i = 0; i < Count / 2; ++i) {
+        next[i] = hn::ConcatEven(D(), x[2 * i + 1], x[2 * i]);
+        next[i + Count / 2] = hn::ConcatOdd(D(), x[2 * i + 1], x[2 * i]);
+      }
+      RETROGRAD_UNROLL
+      for (Index i = 0; i < Count; ++i) x[i] = next[i];
+    }
+  }
+}
+
 // Transposes the square of vectors that starts at `from` into `to`. Past `rows`, `from` counts as zeros.
 template <class T>
 HWY_INLINE void load_transposed(const std::byte* from, Index stride, Index rows, Index count,

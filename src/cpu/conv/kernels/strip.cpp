@@ -20,7 +20,7 @@ constexpr int kPixels = kRegisters == 32 ? 14 : 7;
 HWY_INLINE std::uintptr_t bytes(Index floats) { return static_cast<std::uintptr_t>(floats) * sizeof(float); }
 
 HWY_INLINE std::uintptr_t source_at(const Strips& strips, Index y, Index c) {
-  return address(strips.source.data) + bytes(strips.first_source + y * strips.source.row + c);
+  return address(strips.source.data) + bytes(y * strips.source.row + c);
 }
 
 template <int Taps, int Pixels>
@@ -45,7 +45,7 @@ HWY_INLINE void sum_strip(const Strips& strips, Index u, Index c, const float* f
     for (const conv::StripRow& row : strips.filter_rows) {
       const Index y = u * strips.row_step + row.row;
       if (y < 0 || y >= strips.rows) continue;
-      add_row<Taps>(source_at(strips, y, row.source + c), bytes(strips.source.column), strips.present,
+      add_row<Taps>(source_at(strips, y, row.source + c), bytes(strips.source.column), row.present,
                     filter + row.filter, sums);
     }
     if (++i == strips.group) return;
@@ -63,9 +63,9 @@ HWY_NOINLINE void multiply_strips(const Strips& strips) {
       const auto step = static_cast<std::uintptr_t>(strips.sums.column);
       // The row that the next strip will be the first to read.
       if (strips.fetches_sources) {
-        request_places<Pixels>(
-            source_at(strips, (u + 1) * strips.row_step + strips.filter_rows.back().row, c),
-            bytes(strips.source.column));
+        const conv::StripRow& last = strips.filter_rows.back();
+        request_places<Pixels>(source_at(strips, (u + 1) * strips.row_step + last.row, last.source + c),
+                               bytes(strips.source.column));
       }
       if (strips.fetches_sums)
         request_places<Pixels>(to + static_cast<std::uintptr_t>(strips.sums.row), step);
@@ -95,6 +95,10 @@ template <int Taps = 1>
 void multiply(const Strips& strips) {
   if constexpr (Taps < conv::kMostRunTaps) {
     if (strips.taps != Taps) return multiply<Taps + 1>(strips);
+  }
+  if constexpr (Taps == 1) {
+    // Under a filter that covers its input, each pixel is a phase.
+    if (strips.pixels == 1) return multiply_strips<1, 1>(strips);
   }
   if (strips.pixels <= kPixels / 2) return multiply_strips<Taps, kPixels / 2>(strips);
   multiply_strips<Taps, kPixels>(strips);

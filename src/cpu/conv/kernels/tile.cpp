@@ -1,5 +1,5 @@
 // The register tile: a few pixels by a few vectors of target channels, summed over a list of segments. The
-// direct, Winograd and few-channel algorithms all spend their time here.
+// direct, Winograd and scatter algorithms all spend their time here.
 #include <utility>
 
 #include "cpu/conv/kernels/kernels.h"
@@ -41,6 +41,25 @@ HWY_INLINE void multiply_add(const float* const (&sources)[Pixels], Index k, con
     const V value = broadcast(sources[p][k]);
     RETROGRAD_UNROLL
     for (int v = 0; v < Vectors; ++v) add_product(value, weights[v], sums[p][v]);
+  }
+}
+
+// `lanes`, if given, is how many the last vector has.
+template <int Pixels, int Vectors, class... Lanes>
+HWY_INLINE void store_tile(V (&sums)[Pixels][Vectors], float* base, const Index* offsets, bool accumulate,
+                           Lanes... lanes) {
+  constexpr Index kLast = Vectors - 1;
+  RETROGRAD_UNROLL
+  for (int p = 0; p < Pixels; ++p) {
+    float* const to = base + offsets[p];
+    if (accumulate) {
+      RETROGRAD_UNROLL
+      for (Index v = 0; v < kLast; ++v) sums[p][v] = hn::Add(sums[p][v], load(to + v * kLanes));
+      sums[p][kLast] = hn::Add(sums[p][kLast], load(to + kLast * kLanes, lanes...));
+    }
+    RETROGRAD_UNROLL
+    for (Index v = 0; v < kLast; ++v) store(sums[p][v], to + v * kLanes);
+    store(sums[p][kLast], to + kLast * kLanes, lanes...);
   }
 }
 
@@ -94,19 +113,10 @@ HWY_INLINE void tile(const Product& product, Index first, Ahead& ahead) {
     for (depth %= kUnroll; depth > 0; --depth, ++k, filter += kRow) multiply_add(sources, k, filter, sums);
   }
 
-  float* const base = product.sums;
   const Index* const offsets = product.sum_offsets + first;
-  const bool accumulate = product.accumulate;
-  RETROGRAD_UNROLL
-  for (int p = 0; p < Pixels; ++p) {
-    float* const to = base + offsets[p];
-    if (accumulate) {
-      RETROGRAD_UNROLL
-      for (Index v = 0; v < Vectors; ++v) sums[p][v] = hn::Add(sums[p][v], load(to + v * kLanes));
-    }
-    RETROGRAD_UNROLL
-    for (Index v = 0; v < Vectors; ++v) store(sums[p][v], to + v * kLanes);
-  }
+  if (HWY_LIKELY(product.unused_lanes == 0))
+    return store_tile(sums, product.sums, offsets, product.accumulate);
+  store_tile(sums, product.sums, offsets, product.accumulate, kLanes - product.unused_lanes);
 }
 
 template <int Pixels, int Vectors>
@@ -152,12 +162,9 @@ HWY_NOINLINE void tile_across(const Product& product, Index first) {
       RETROGRAD_UNROLL
       for (Index i = 0; i < kUnroll; ++i, ++k, filter += kRow) multiply_add(sources, k, filter, sums);
     } while (k != depth);
-    RETROGRAD_UNROLL
-    for (int p = 0; p < Pixels; ++p) {
-      float* const pixel = to + offsets[p];
-      RETROGRAD_UNROLL
-      for (Index v = 0; v < Vectors; ++v) store(sums[p][v], pixel + v * kLanes);
-    }
+    if (HWY_UNLIKELY(product.unused_lanes != 0 && to + kRow == end))
+      return store_tile(sums, to, offsets, false, kLanes - product.unused_lanes);
+    store_tile(sums, to, offsets, false);
   }
 }
 
@@ -185,14 +192,16 @@ void multiply(const Product& product) {
 
 void add_runs(const float* from, Index from_step, float* to, Index to_step, Index count, Index length) {
   // Runs are taken far enough apart that no load overlaps a store in flight.
-  const Index apart = ceil_div(round_up(length, kLanes), to_step);
+  const Index apart = count > 1 ? ceil_div(round_up(length, kLanes), to_step) : 1;
+  const Index whole = length / kLanes * kLanes;
+  const auto rest = hn::FirstN(D(), static_cast<std::size_t>(length - whole));
   for (Index start = 0; start < std::min(apart, count); ++start) {
-    for (Index j = 0; j < length; j += kLanes) {
-      const auto wanted = hn::FirstN(D(), static_cast<std::size_t>(std::min<Index>(length - j, kLanes)));
-      for (Index i = start; i < count; i += apart) {
-        float* const sum = to + i * to_step + j;
-        store(hn::Add(load(sum), hn::IfThenElseZero(wanted, load(from + i * from_step + j))), sum);
-      }
+    for (Index i = start; i < count; i += apart) {
+      const float* const run = from + i * from_step;
+      float* const sum = to + i * to_step;
+      for (Index j = 0; j < whole; j += kLanes) store(hn::Add(load(sum + j), load(run + j)), sum + j);
+      if (whole < length)
+        store(hn::Add(load(sum + whole), hn::IfThenElseZero(rest, load(run + whole))), sum + whole);
     }
   }
 }

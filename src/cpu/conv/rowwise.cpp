@@ -1,0 +1,295 @@
+// Layers with too few channels to fill a vector: filters on images and on signals. The sources of a block are
+// copied into a padded plane for each channel, vectors run along the rows, and the sums of the phases and the
+// channels are interleaved on their way to the target.
+#include <algorithm>
+#include <vector>
+
+#include "core/text.h"
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/kernels/rowwise.h"
+#include "cpu/conv/tasks.h"
+
+namespace retrograd::cpu::conv {
+namespace {
+
+// With more phases, the sums of the smallest block would leave the cache.
+constexpr Index kMostPhases = 256;
+// For the sources of the smallest block, which large dilations would make of any size.
+constexpr double kMostWindowFloats = 1 << 20;
+
+// How many more sources than steps a block has along an axis.
+Index halo_of(const Axis& axis) { return axis.offsets.size() - 1; }
+Index steps_in(const Axis& axis) { return ceil_div(axis.target, axis.target_step); }
+
+// A task takes enough groups to fill a vector of a channels-last tensor.
+Index slab_groups(const Layer& layer) { return std::min(layer.groups, layer.kernels.lanes / layer.width); }
+
+// A block's size in steps of the stride.
+struct Steps {
+  Index rows;
+  Index columns;
+};
+
+// Long rows, and enough of both to pay for the halo.
+Steps largest_block(const Layer& layer) {
+  constexpr Index kBlockFloats = 24576;
+  const Index lanes = layer.kernels.lanes;
+  const Index per_step =
+      slab_groups(layer) * (layer.depth + layer.width * layer.rows.target_step * layer.columns.target_step);
+  const Index least_rows = std::clamp<Index>(3 * halo_of(layer.rows), 1, steps_in(layer.rows));
+  const Index most_columns =
+      std::max({kBlockFloats / per_step / least_rows, 3 * halo_of(layer.columns), 8 * lanes});
+  const Index columns = even_piece(steps_in(layer.columns), most_columns, lanes);
+  return {even_piece(steps_in(layer.rows), std::max(kBlockFloats / per_step / columns, least_rows)), columns};
+}
+
+class Run {
+ public:
+  Run(const Layer& layer, const Call& call)
+      : layer_(layer),
+        call_(call),
+        multiply_(row_kernel(layer.kernels.isa)),
+        lanes_(layer.kernels.lanes),
+        slab_(slab_groups(layer)),
+        slabs_(ceil_div(layer.groups, slab_)),
+        steps_(choose_steps()),
+        source_row_(spread_pitch(round_up(steps_.columns + halo_of(layer.columns), lanes_))),
+        source_plane_(spread_pitch((steps_.rows + halo_of(layer.rows)) * source_row_)),
+        sum_row_(steps_.columns * layer.columns.target_step),
+        sum_plane_(spread_pitch(steps_.rows * layer.rows.target_step * sum_row_)) {
+    list_offsets();
+    const Index floats = slab_ * layer.width * sum_plane_ + kSlack;
+    sources_ = scratch_.add<float>(slab_ * layer.depth * source_plane_);
+    sums_ = scratch_.add<float>(floats);
+    spare_ = scratch_.add<float>(floats);
+  }
+
+  void operator()() const {
+    scratch_.run(call_.team, tasks(steps_),
+                 [this](Index task, std::byte* scratch) { compute(task, scratch); });
+  }
+
+ private:
+  [[nodiscard]] Index tasks(Steps steps) const {
+    return call_.batch * ceil_div(steps_in(layer_.rows), steps.rows) *
+           ceil_div(steps_in(layer_.columns), steps.columns) * slabs_;
+  }
+
+  [[nodiscard]] Steps choose_steps() const {
+    Steps steps = largest_block(layer_);
+    while (!call_.team.is_even(tasks(steps)) && (steps.rows > 1 || steps.columns > 8 * lanes_)) {
+      if (steps.rows > 1) {
+        steps.rows = even_piece(steps_in(layer_.rows), steps.rows - 1);
+      } else {
+        steps.columns = even_piece(steps_in(layer_.columns), steps.columns - lanes_, lanes_);
+      }
+    }
+    return steps;
+  }
+
+  // A row of sums holds one phase of the columns after the other.
+  void list_offsets() {
+    for (Index u = 0; u < steps_.rows; ++u) {
+      for (Index v = 0; v < steps_.columns; v += lanes_) {
+        source_offsets_.push_back(u * source_row_ + v);
+        sum_offsets_.push_back(u * layer_.rows.target_step * sum_row_ + v);
+      }
+    }
+    for (const Phase& down : layer_.rows.phases) {
+      for (const Phase& across : layer_.columns.phases) {
+        for (Index k = 0; k < layer_.depth; ++k) {
+          for (const Tap& a : down.taps) {
+            const Index row = k * source_plane_ + (a.offset - layer_.rows.offsets.begin) * source_row_;
+            for (const Tap& b : across.taps) taps_.push_back(row + b.offset - layer_.columns.offsets.begin);
+          }
+        }
+      }
+    }
+  }
+
+  void stage(const Block& block, Span channels, float* to) const {
+    const Index top = block.rows.begin / layer_.rows.target_step + layer_.rows.offsets.begin;
+    const Index left = block.columns.begin / layer_.columns.target_step + layer_.columns.offsets.begin;
+    const Index rows = layer_.rows.steps_of(block.rows).size() + halo_of(layer_.rows);
+    const Range down = steps_within({0, layer_.rows.source}, top, 1, rows);
+    const Range across = steps_within({0, layer_.columns.source}, left, 1, source_row_);
+    const Patch planes{to, source_row_, source_plane_};
+    for (Index c = 0; c < channels.count; ++c) {
+      for (Index y = 0; y < rows; ++y) {
+        float* const row = planes.at(y, c).data;
+        std::fill(row, row + (down.holds(y) ? across.begin : across.end), 0.0F);
+        std::fill(row + across.end, row + source_row_, 0.0F);
+      }
+    }
+    if (across.size() == 0) return;
+    const Box box{
+        block.images.begin, {top + down.begin, down.size()}, channels, {left + across.begin, across.size()}};
+    layer_.kernels.load(call_.source.by_planes(), box, planes.at(down.begin, 0, across.begin));
+  }
+
+  void multiply(const Block& block, Index group, const float* sources, float* sums) const {
+    const Index* taps = taps_.data();
+    const float* filter = call_.packed + group * std::ssize(taps_) * layer_.width;
+    for (const Phase& down : layer_.rows.phases) {
+      for (const Phase& across : layer_.columns.phases) {
+        const Index terms = layer_.depth * std::ssize(down.taps) * std::ssize(across.taps);
+        const Index chunk = layer_.kernels.chunk_depth(terms);
+        for (Index j = 0; j < terms; j += chunk) {
+          const Index count = std::min(chunk, terms - j);
+          multiply_({.source = sources,
+                     .source_offsets = source_offsets_.data(),
+                     .sums = sums + down.first * sum_row_ + across.first * steps_.columns,
+                     .sum_offsets = sum_offsets_.data(),
+                     .vectors = layer_.rows.members(down, block.rows).size() * (steps_.columns / lanes_),
+                     .taps = {taps, taps + count},
+                     .filter = filter,
+                     .channels = layer_.width,
+                     .sum_step = sum_plane_,
+                     .accumulate = j > 0});
+          taps += count;
+          filter += count * layer_.width;
+        }
+      }
+    }
+  }
+
+  void finish(const Box& box, float* sums, float* spare) const {
+    const Kernels& kernels = layer_.kernels;
+    const Epilogue& epilogue = call_.epilogue;
+    const Span rows{0, box.rows.count};
+    if (const Index step = layer_.columns.target_step; step > 1) {
+      for (Index c = 0; c < box.channels.count; ++c) {
+        const Tensor phases(Patch{sums + c * sum_plane_, sum_row_, steps_.columns});
+        kernels.load(phases.by_planes(), {0, rows, {0, steps_.columns}, {0, step}},
+                     {spare + c * sum_plane_, sum_row_, step});
+      }
+      std::swap(sums, spare);
+    }
+    const Patch planes{sums, sum_row_, sum_plane_};
+    if (!epilogue.is_for_layers() && epilogue.target.column == element_size(epilogue.target.dtype)) {
+      return kernels.finish(
+          {epilogue.target.by_planes(), epilogue.add.by_planes(), epilogue.gate.by_planes()},
+          {box.image, box.rows, box.channels, box.columns}, planes);
+    }
+    const Index channels = box.channels.count;
+    const Patch pixels = epilogue.is_bypassed() ? epilogue.target.patch(box)
+                                                : Patch{spare, box.columns.count * channels, channels};
+    kernels.load(Tensor(planes).by_planes(), {0, rows, {0, box.columns.count}, {0, channels}}, pixels);
+    if (!epilogue.is_bypassed()) kernels.finish(epilogue, box, pixels);
+  }
+
+  void compute(Index task, std::byte* scratch) const {
+    const auto next = [&task](Index count) { return std::exchange(task, task / count) % count; };
+    const auto next_piece = [&](const Axis& axis, Index steps) {
+      return piece(next(ceil_div(steps_in(axis), steps)), steps * axis.target_step, axis.target);
+    };
+    const Range groups = piece(next(slabs_), slab_, layer_.groups);
+    const Range columns = next_piece(layer_.columns, steps_.columns);
+    const Range rows = next_piece(layer_.rows, steps_.rows);
+    const Block block{{task, task + 1}, rows, columns};
+    const Span channels{groups.begin * layer_.width, groups.size() * layer_.width};
+    float* const sums = sums_.in(scratch);
+    stage(block, layer_.sources_of(groups), sources_.in(scratch));
+    if (layer_.has_gaps()) std::fill_n(sums, channels.count * sum_plane_, 0.0F);
+    for (Index i = 0; i < groups.size(); ++i) {
+      multiply(block, groups.begin + i, sources_.in(scratch) + i * layer_.depth * source_plane_,
+               sums + i * layer_.width * sum_plane_);
+    }
+    finish(block.box(task, channels), sums, spare_.in(scratch));
+  }
+
+  const Layer& layer_;
+  const Call& call_;
+  RowKernel multiply_;
+  Index lanes_;
+  Index slab_;  // Groups.
+  Index slabs_;
+  Steps steps_;
+  // Strides in scratch.
+  Index source_row_;
+  Index source_plane_;
+  Index sum_row_;
+  Index sum_plane_;
+  std::vector<Index> source_offsets_;
+  std::vector<Index> sum_offsets_;
+  std::vector<Index> taps_;  // Phase after phase.
+
+  ScratchMap scratch_;
+  Slot<float> sources_;
+  Slot<float> sums_;
+  Slot<float> spare_;
+};
+
+class Rowwise final : public Algorithm {
+ public:
+  explicit Rowwise(const Layer& layer)
+      : layer_(layer), terms_(std::ssize(taps_in_order(layer)) * layer.depth) {}
+
+  [[nodiscard]] double cycles() const override {
+    const auto real = [](Index count) { return static_cast<double>(count); };
+    const Steps steps = largest_block(layer_);
+    const double vectors = real(steps.rows * steps.columns / layer_.kernels.lanes);
+    const double phases = real(layer_.rows.target_step * layer_.columns.target_step);
+    // With one or two channels, the tile waits for loads that straddle cache lines.
+    const double arithmetic = vectors * real(terms_) * std::max(0.55 * real(layer_.width), 1.1);
+    const double sources = real((steps.rows + halo_of(layer_.rows)) * layer_.depth) *
+                           (real((steps.columns + halo_of(layer_.columns)) / layer_.kernels.lanes) + 6);
+    const double moves = 5 * sources + 6 * vectors * phases * real(layer_.width);
+    const Index blocks =
+        ceil_div(steps_in(layer_.rows), steps.rows) * ceil_div(steps_in(layer_.columns), steps.columns);
+    return real(layer_.batch * layer_.groups) * real(blocks) * (arithmetic + moves + 60 * phases);
+  }
+  [[nodiscard]] Index packed_floats() const override { return layer_.groups * terms_ * layer_.width; }
+  [[nodiscard]] bool finishes_whole_vectors() const override {
+    return slab_groups(layer_) == layer_.groups || layer_.kernels.lanes % layer_.width == 0;
+  }
+  [[nodiscard]] std::string describe() const override { return "direct, vectors along the rows"; }
+
+  // As [group][phase][depth][tap][channel].
+  void pack(const Filter& filter, float* packed, const Team& team) const override {
+    const Index width = layer_.width;
+    const Index window = layer_.taps() * width;
+    team.run(layer_.groups, layer_.depth * window * kFloatBytes, [&](Index group, std::byte* scratch) {
+      const Patch windows{reinterpret_cast<float*>(scratch), window, width};
+      filter.load_windows(group, {0, layer_.depth}, {0, width}, windows);
+      float* to = packed + group * terms_ * width;
+      for (const Phase& down : layer_.rows.phases) {
+        for (const Phase& across : layer_.columns.phases) to = pack_phase(windows, down, across, to);
+      }
+    });
+  }
+
+  void run(const Call& call) const override { Run(layer_, call)(); }
+
+ private:
+  float* pack_phase(const Patch& windows, const Phase& down, const Phase& across, float* to) const {
+    for (Index k = 0; k < layer_.depth; ++k) {
+      for (const Tap& a : down.taps) {
+        for (const Tap& b : across.taps) {
+          const float* const weights = windows.at(k, a.index * layer_.columns.forward.taps + b.index).data;
+          for (Index c = 0; c < layer_.width; ++c) *to++ = weights[c];
+        }
+      }
+    }
+    return to;
+  }
+
+  const Layer& layer_;
+  Index terms_;  // For each target channel, of all phases together.
+};
+
+}  // namespace
+
+std::unique_ptr<Algorithm> make_rowwise(const Layer& layer) {
+  const auto applies = [](const Axis& axis) { return !axis.phases.empty() && axis.source_step == 1; };
+  if (layer.width >= layer.kernels.lanes || !applies(layer.rows) || !applies(layer.columns) ||
+      layer.rows.target_step > kMostPhases / layer.columns.target_step)
+    return nullptr;
+  const Steps steps = largest_block(layer);
+  const double window = static_cast<double>(steps.rows + halo_of(layer.rows)) *
+                        static_cast<double>(steps.columns + halo_of(layer.columns)) *
+                        static_cast<double>(slab_groups(layer) * layer.depth);
+  return window <= kMostWindowFloats ? std::make_unique<Rowwise>(layer) : nullptr;
+}
+
+}  // namespace retrograd::cpu::conv
