@@ -14,6 +14,7 @@ from pathlib import Path
 
 import retrograd
 from retrograd.bench import report, shapes
+from retrograd.bench.drawn import drawn_layers
 from retrograd.bench.results import ONEDNN, PYTORCH, SuiteResult
 from retrograd.bench.runner import Runner
 from retrograd.bench.settings import Settings
@@ -46,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--layer", default="*", metavar="PATTERN", help="only the layers whose label matches, as '*3x3 s2*'")
     add("--batch", type=_positive(int), metavar="N", help="in place of each shape's own")
+    add("--seed", type=int, default=0, metavar="N", help="for the shapes that the suite cliffs draws")
     add("--peers", type=_names(_PEERS), default=tuple(_PEERS), metavar="A,B", help=f"of {', '.join(_PEERS)}")
     add(
         "--threads",
@@ -73,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
     _check_outputs(args)
     peers = tuple(_PEERS[name] for name in args.peers)
     threads = args.threads or retrograd.get_num_threads()
-    settings = Settings(workload, threads, args.seconds, peers, args.net, args.layer, args.batch)
+    settings = Settings(workload, threads, args.seconds, peers, args.net, args.layer, args.batch, args.seed)
     _check_selection(settings, names)
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A user's labels may not fit the terminal's encoding.
@@ -122,7 +124,11 @@ def _choose_suites(args: argparse.Namespace, workload: shapes.Workload) -> list[
 
 
 def _check_selection(settings: Settings, names: list[str]) -> None:
-    layers = [*settings.workload.layers, *(shapes.other_layers() if "others" in names else [])]
+    layers = [
+        *settings.workload.layers,
+        *(shapes.other_layers() if "others" in names else []),
+        *(drawn_layers(settings.seed) if "cliffs" in names else []),
+    ]
     nets = list(dict.fromkeys(layer.net for layer in layers)) + ["keras_mobilenet_v2"] * (
         "tensorflow" in names
     )

@@ -18,6 +18,7 @@ class Settings:
     net_patterns: tuple[str, ...] = ()
     layer_pattern: str = "*"
     batch: int | None = None
+    seed: int = 0
 
     def selects(self, net: str) -> bool:
         """Whether to measure this network."""

@@ -29,6 +29,7 @@ SUITES = {
     "batch-1": Suite("peers:batch_1", "Convolutions at batch 1", "layers"),
     "avx2": Suite("peers:avx2", "Convolutions, capped to AVX2", "layers", environment=AVX2_CAP),
     "others": Suite("peers:others", "Convolutions of other networks"),
+    "cliffs": Suite("cliffs:drawn", "Convolutions drawn from every field"),
     "16-bit": Suite("variants:sixteen_bit", "Convolutions in 16 bits", "layers"),
     "fusion": Suite("variants:fusion", "Fused convolutions", "layers"),
     "threads": Suite("scaling:threads", "Two threads against one", "layers"),
