@@ -13,25 +13,30 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from retrograd.torch import accelerate
 
-# Rounding flips the odd ReLU, in PyTorch too, and one flip outweighs all other errors of its image. Which
-# images that hits depends on the CPU. So each is held to this loose bound, and the best to a tight one.
+# Rounding flips the odd ReLU, in PyTorch too, and one flip outweighs all other errors of its image. So a model
+# is held to this loose bound, and its twin without corners to a tight one.
 FLIPPED = 0.3
+SMOOTH = {nn.ReLU: nn.SiLU, nn.ReLU6: nn.SiLU, nn.Hardswish: nn.SiLU, nn.Hardsigmoid: nn.Sigmoid}
 
 
 def images(batch=4, seed=1):
     return torch.rand(batch, 3, 64, 64, generator=torch.Generator().manual_seed(seed))
 
 
-def seeded(name, **options):
+def calibrated(model):
     """Its batch norms have seen its activations, which would otherwise grow or vanish layer by layer."""
     torch.manual_seed(0)
-    model = torchvision.models.get_model(name, **options).requires_grad_(False)
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     for norm in norms:
         norm.momentum = 1.0
     if norms:
-        model(torch.rand(8, 3, 64, 64))
+        model.train()(torch.rand(8, 3, 64, 64))
     return model.eval()
+
+
+def seeded(name, **options):
+    torch.manual_seed(0)
+    return calibrated(torchvision.models.get_model(name, **options).requires_grad_(False))
 
 
 def pretrained(name, skip):
@@ -53,27 +58,37 @@ def distance(actual, exact):
     return float(((actual - exact).norm() / exact.norm()).detach())
 
 
-def check_against_float64(model):
-    """Our error must be of the order of PyTorch's. More images are drawn while each of ours has a flip."""
-    fast, double = accelerate(model), copy.deepcopy(model).eval().double()
-    our_errors, stock_errors = [], []
-    for seed in range(1, 9):
-        x = images(seed=seed)
-        ours, stock, exact = results(fast, x), results(model, x), results(double, x.double())
-        assert distance(ours[0], exact[0]) < 10 * distance(stock[0], exact[0])
-        our_errors += map(distance, ours[1], exact[1])
-        stock_errors += map(distance, stock[1], exact[1])
-        if min(our_errors) < 10 * max(stock_errors):
-            break
-    assert min(our_errors) < 10 * max(stock_errors)
-    assert max(our_errors) < FLIPPED
+def smoothed(model):
+    # DenseNet ends in a ReLU that is no module.
+    model = copy.deepcopy(model.features if isinstance(model, torchvision.models.DenseNet) else model)
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.MaxPool2d):
+                setattr(parent, name, nn.AvgPool2d(child.kernel_size, child.stride, child.padding))
+            elif type(child) in SMOOTH:
+                setattr(parent, name, SMOOTH[type(child)]())
+    return calibrated(model)
+
+
+def errors(model):
+    """Ours and PyTorch's against float64: of the output, and of the worst image's gradient."""
+    fast, x = accelerate(model), images()
+    exact = results(copy.deepcopy(model).eval().double(), x.double())
+    pairs = results(fast, x), results(model, x)
     assert fast.report() == []
+    return [(distance(y, exact[0]), max(map(distance, dx, exact[1]))) for y, dx in pairs]
+
+
+def check_against_float64(model):
+    ours, stock = errors(model)
+    assert ours[0] < 10 * stock[0]
+    assert ours[1] < FLIPPED
+    ours, stock = errors(smoothed(model))
+    assert ours[1] < 10 * stock[1]
 
 
 def check_attributions(ours, stock):
-    errors = list(map(distance, ours, stock))
-    assert min(errors) < 0.02
-    assert max(errors) < FLIPPED
+    assert max(map(distance, ours, stock)) < FLIPPED
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
@@ -109,9 +124,9 @@ def test_a_feature_extractor_agrees(resnet):
     ("method", "options"), [(attr.Saliency, {}), (attr.IntegratedGradients, {"n_steps": 6})]
 )
 def test_captum_attributions_agree(resnet, method, options):
-    x = images().requires_grad_()
-    ours, stock = (method(model).attribute(x, target=3, **options) for model in (accelerate(resnet), resnet))
-    check_attributions(ours, stock)
+    x, smooth = images().requires_grad_(), smoothed(resnet)
+    ours, stock = (method(model).attribute(x, target=3, **options) for model in (accelerate(smooth), smooth))
+    assert max(map(distance, ours, stock)) < 1e-3
 
 
 def test_grad_cam_works_on_a_kept_layer_and_is_refused_on_a_fused_one(resnet):
