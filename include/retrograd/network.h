@@ -36,8 +36,8 @@ class RETROGRAD_API Tape {
   Tape& operator=(const Tape&) = default;
   ~Tape() = default;
 
-  /// Takes a gradient for each output, where none counts as zeros, and writes one for each input. It may be
-  /// called any number of times, and from many threads at once.
+  /// Takes a gradient for each output, where none counts as zeros, and writes one for each differentiable
+  /// input. It may be called any number of times, and from many threads at once.
   void backward(const std::vector<std::optional<ConstView>>& output_gradients,
                 const std::vector<View>& input_gradients, Executor* executor = nullptr) const;
 
@@ -64,6 +64,8 @@ class RETROGRAD_API PreparedNetwork {
 
   [[nodiscard]] const std::vector<Shape>& input_shapes() const;
   [[nodiscard]] const std::vector<Shape>& output_shapes() const;
+  /// Those of the differentiable inputs.
+  [[nodiscard]] const std::vector<Shape>& gradient_shapes() const;
 
   /// A line for each fused kernel of the two passes, for people. Its wording may change.
   [[nodiscard]] std::string describe() const;
@@ -94,8 +96,8 @@ class RETROGRAD_API Network {
   Network& operator=(const Network&) = delete;
   ~Network();
 
-  /// Inputs count in the order of these calls.
-  Value input();
+  /// Inputs count in the order of these calls. What depends on no differentiable input has no backward pass.
+  Value input(bool differentiable = true);
 
   /// `options.dy_scale` is not allowed. An algorithm here overrides the one given to prepare().
   Value conv(Value x, const ConstView& filter, const std::optional<ConstView>& bias = {},
@@ -128,14 +130,23 @@ class RETROGRAD_API Network {
 
   /// Fuses the layers that `outputs` need, and packs their weights. With ConvAlgorithm::winograd, layers to
   /// which it does not apply are direct.
+  ///
+  /// A filter that one of `reuse` holds, with the same values and packing, is shared and not packed again.
+  /// Where `reuse` has the last copy of a network, and no tape of it is left, its memory serves for the other
+  /// filters.
   [[nodiscard]] PreparedNetwork prepare(const std::vector<Shape>& input_shapes,
                                         const std::vector<Value>& outputs,
                                         ConvAlgorithm algorithm = ConvAlgorithm::automatic,
-                                        Executor* executor = nullptr) const;
+                                        Executor* executor = nullptr,
+                                        std::vector<PreparedNetwork> reuse = {}) const;
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// A hash of the tensors' types, shapes, strides and values, at the speed of memory: it tells whether weights
+/// have changed since a network was prepared. It may differ between releases.
+RETROGRAD_API std::uint64_t fingerprint(const std::vector<ConstView>& tensors, Executor* executor = nullptr);
 
 }  // namespace retrograd

@@ -31,9 +31,20 @@ struct Graph {
   std::vector<Array> arrays;
 };
 
+// Empty once its memory has been recycled.
+struct Prepared {
+  [[nodiscard]] const PreparedNetwork& get(const char* operation) const {
+    if (network) return *network;
+    throw nb::value_error(
+        (std::string(operation) + ": this network was given to prepare() as recycle").c_str());
+  }
+
+  std::optional<PreparedNetwork> network;
+};
+
 struct Recording {
   Tape tape;
-  std::vector<Shape> input_shapes;
+  std::vector<Shape> gradient_shapes;
 };
 
 Value value_of(const Argument& argument) {
@@ -55,7 +66,7 @@ std::vector<Shape> shapes_of(const Argument& argument) {
   return shapes;
 }
 
-Value input(Graph& graph) { return graph.network.input(); }
+Value input(Graph& graph, bool differentiable) { return graph.network.input(differentiable); }
 
 Value conv(Graph& graph, Object x, Object weight, Object bias, Object stride, Object padding, Object dilation,
            Object groups) {
@@ -143,12 +154,31 @@ nb::tuple shape_of(const Graph& graph, Object value, Object shapes) {
 }
 
 // Holds the GIL, so that no other thread adds a layer meanwhile.
-PreparedNetwork prepare(const Graph& graph, Object shapes, Object outputs, Object algorithm) {
+Prepared prepare(const Graph& graph, Object shapes, Object outputs, Object algorithm, Object reuse,
+                 Object recycle) {
   constexpr const char* kName = "Network.prepare";
-  return graph.network.prepare(shapes_of({kName, "input_shape", shapes}),
-                               values_of({kName, "output", outputs}),
-                               Argument(kName, "algorithm", algorithm).algorithm(),
-                               graph.arrays.empty() ? nullptr : graph.arrays.front().executor());
+  const std::vector<Shape> input_shapes = shapes_of({kName, "input_shape", shapes});
+  const std::vector<Value> values = values_of({kName, "output", outputs});
+  const ConvAlgorithm wanted = Argument(kName, "algorithm", algorithm).algorithm();
+  std::vector<PreparedNetwork> earlier;
+  for (const Object item : reuse) earlier.push_back(nb::cast<const Prepared&>(item).get(kName));
+  if (!recycle.is_none()) {
+    auto& outdated = nb::cast<Prepared&>(recycle);
+    earlier.push_back(outdated.get(kName));
+    outdated.network.reset();
+  }
+  Executor* const executor = graph.arrays.empty() ? nullptr : graph.arrays.front().executor();
+  return {graph.network.prepare(input_shapes, values, wanted, executor, std::move(earlier))};
+}
+
+std::uint64_t fingerprint_of(Object tensors) {
+  std::vector<Array> arrays;
+  std::vector<ConstView> views;
+  for (const Object item : tensors)
+    views.emplace_back(arrays.emplace_back(Array::input({"fingerprint", "a tensor", item})).view());
+  Executor* const executor = arrays.empty() ? nullptr : arrays.front().executor();
+  const WithoutGil released;
+  return fingerprint(views, executor);
 }
 
 // The arrays that a pass writes. New ones take after `model`.
@@ -181,8 +211,10 @@ std::vector<Shape> with_batch(std::vector<Shape> shapes, std::int64_t batch) {
   return shapes;
 }
 
-nb::tuple forward(const PreparedNetwork& prepared, Object inputs, Object out) {
+nb::tuple forward(const Prepared& holder, Object inputs, Object out) {
   constexpr const char* kName = "Network.forward";
+  // A copy, since another thread may recycle the holder meanwhile.
+  const PreparedNetwork prepared = holder.get(kName);
   std::vector<Array> arrays;
   std::vector<ConstView> views;
   for (const Object item : inputs)
@@ -194,7 +226,7 @@ nb::tuple forward(const PreparedNetwork& prepared, Object inputs, Object out) {
     const WithoutGil released;
     return prepared.forward(views, targets.views(), arrays.front().executor());
   }();
-  return nb::make_tuple(targets.results(), Recording{tape, with_batch(prepared.input_shapes(), batch)});
+  return nb::make_tuple(targets.results(), Recording{tape, with_batch(prepared.gradient_shapes(), batch)});
 }
 
 nb::tuple backward(const Recording& recording, Object gradients, Object out) {
@@ -206,7 +238,7 @@ nb::tuple backward(const Recording& recording, Object gradients, Object out) {
     if (!item.is_none()) views.back() = arrays.emplace_back(Array::input({kName, "dy", item})).view();
   }
   if (arrays.empty()) Argument(kName, "dy", gradients).refuse(PyExc_ValueError, "an array for some output");
-  const Targets targets({kName, "out", out}, arrays.front(), recording.input_shapes);
+  const Targets targets({kName, "out", out}, arrays.front(), recording.gradient_shapes);
   {
     const WithoutGil released;
     recording.tape.backward(views, targets.views(), arrays.front().executor());
@@ -219,8 +251,8 @@ nb::tuple backward(const Recording& recording, Object gradients, Object out) {
 void define_network(nb::module_& module) {
   nb::class_<Graph>(module, "Graph").def(nb::init());
   const nb::class_<Value> value(module, "Value", "The result of one of a Network's layers.");
-  nb::class_<PreparedNetwork>(module, "Prepared").def("describe", [](const PreparedNetwork& prepared) {
-    return nb::str(prepared.describe().c_str());
+  nb::class_<Prepared>(module, "Prepared").def("describe", [](const Prepared& prepared) {
+    return nb::str(prepared.get("Network.describe").describe().c_str());
   });
   nb::class_<Recording>(module, "Tape").def("bytes", [](const Recording& each) { return each.tape.bytes(); });
   define(module, "network_input", input);
@@ -238,6 +270,7 @@ void define_network(nb::module_& module) {
   define(module, "network_resample", resample);
   define(module, "network_shape_of", shape_of);
   define(module, "network_prepare", prepare);
+  define(module, "fingerprint", fingerprint_of);
   define(module, "network_forward", forward);
   define(module, "network_backward", backward);
 }

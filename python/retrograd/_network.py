@@ -1,6 +1,7 @@
 """A network with frozen weights, differentiated with respect to its inputs."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Literal, TypeAlias
 
 from retrograd import _native
@@ -24,14 +25,19 @@ class Network:
     Weights may have any floating type and strides. They are read when `prepare` is called.
     """
 
-    __slots__ = ("__weakref__", "_graph")
+    __slots__ = ("__weakref__", "_differentiable", "_graph")
 
     def __init__(self) -> None:
         self._graph = _native.Graph()
+        self._differentiable: tuple[bool, ...] = ()
 
-    def input(self) -> Value:
-        """Add an input. Inputs count in the order of these calls."""
-        return _native.network_input(self._graph)
+    def input(self, *, differentiable: bool = True) -> Value:
+        """Add an input. Inputs count in the order of these calls.
+
+        What depends on no differentiable input has no backward pass, and keeps nothing on the tape.
+        """
+        self._differentiable += (bool(differentiable),)
+        return _native.network_input(self._graph, self._differentiable[-1])
 
     def conv(
         self,
@@ -143,7 +149,13 @@ class Network:
         return _native.network_shape_of(self._graph, value, _shapes(input_shape))
 
     def prepare(
-        self, input_shape: _Shapes, output: Value | Sequence[Value], *, algorithm: Algorithm = "auto"
+        self,
+        input_shape: _Shapes,
+        output: Value | Sequence[Value],
+        *,
+        algorithm: Algorithm = "auto",
+        reuse: Sequence["PreparedNetwork"] = (),
+        recycle: "PreparedNetwork | None" = None,
     ) -> "PreparedNetwork":
         """Fuse the layers that `output` needs, and pack a copy of their weights.
 
@@ -153,17 +165,32 @@ class Network:
             output: A value, or a list of them. `forward` returns an array or a tuple, likewise.
             algorithm: "direct" keeps true zeros in the gradient. "winograd" is used wherever it applies.
                 "auto" picks the cheaper for each layer.
+            reuse: Networks whose packed filters are shared, wherever the values and the packing are the same.
+            recycle: One more, which cannot run afterwards. Its memory serves for the filters that have
+                changed, unless a tape or another network still needs it.
         """
-        prepared = _native.network_prepare(self._graph, _shapes(input_shape), _several(output), algorithm)
-        return PreparedNetwork(prepared, not _is_nested(input_shape), isinstance(output, Value))
+        shared = [_native_of("reuse", each) for each in _several(reuse)]
+        outdated = None if recycle is None else _native_of("recycle", recycle)
+        prepared = _native.network_prepare(
+            self._graph, _shapes(input_shape), _several(output), algorithm, shared, outdated
+        )
+        has_one_input = not _is_nested(input_shape)
+        return PreparedNetwork(prepared, has_one_input, isinstance(output, Value), self._differentiable)
 
 
 class PreparedNetwork:
     """What `Network.prepare` returns. It never changes, and may be run from many threads at once."""
 
-    __slots__ = ("__weakref__", "_has_one_input", "_has_one_output", "_prepared")
+    __slots__ = ("__weakref__", "_differentiable", "_has_one_input", "_has_one_output", "_prepared")
 
-    def __init__(self, prepared: _native.Prepared, has_one_input: bool, has_one_output: bool) -> None:
+    def __init__(
+        self,
+        prepared: _native.Prepared,
+        has_one_input: bool,
+        has_one_output: bool,
+        differentiable: tuple[bool, ...],
+    ) -> None:
+        self._differentiable = differentiable
         self._prepared = prepared
         self._has_one_input = has_one_input
         self._has_one_output = has_one_output
@@ -176,7 +203,9 @@ class PreparedNetwork:
         `x` is float32, with any strides and any batch size. Unless `out` is given, the output has x's layout.
         """
         outputs, tape = _native.network_forward(self._prepared, _several(x), _targets(out))
-        return outputs[0] if self._has_one_output else outputs, Tape(tape, self._has_one_input)
+        return outputs[0] if self._has_one_output else outputs, Tape(
+            tape, self._has_one_input, self._differentiable
+        )
 
     def describe(self) -> str:
         """Return a line for each fused kernel of the two passes, for people. Its wording may change."""
@@ -186,26 +215,40 @@ class PreparedNetwork:
 class Tape:
     """What one forward pass left for the backward pass. It does not refer to that pass's arrays."""
 
-    __slots__ = ("__weakref__", "_has_one_input", "_tape")
+    __slots__ = ("__weakref__", "_differentiable", "_has_one_input", "_tape")
 
-    def __init__(self, tape: _native.Tape, has_one_input: bool) -> None:
+    def __init__(self, tape: _native.Tape, has_one_input: bool, differentiable: tuple[bool, ...]) -> None:
+        self._differentiable = differentiable
         self._tape = tape
         self._has_one_input = has_one_input
 
     def backward(
-        self, dy: Array | Sequence[Array | None], *, out: Array | Sequence[Array] | None = None
+        self, dy: Array | Sequence[Array | None], *, out: Array | Sequence[Array | None] | None = None
     ) -> Result:
         """Return the gradient of the input for that of the output. Call it as often as you like.
 
         In a list of gradients, None counts as zeros. Unless `out` is given, the result has dy's layout.
+        An input that is not differentiable has None in the result, and in `out`.
         """
-        gradients = _native.network_backward(self._tape, _several(dy), _targets(out))
+        targets = _targets(out)
+        if targets is not None and len(targets) == len(self._differentiable):
+            targets = tuple(compress(targets, self._differentiable))
+        computed = iter(_native.network_backward(self._tape, _several(dy), targets))
+        gradients = tuple(next(computed) if each else None for each in self._differentiable)
         return gradients[0] if self._has_one_input else gradients
 
     @property
     def nbytes(self) -> int:
         """The memory that it holds."""
         return self._tape.bytes()
+
+
+def _native_of(name: str, given: object) -> _native.Prepared:
+    if not isinstance(given, PreparedNetwork):
+        raise TypeError(
+            f"Network.prepare: {name} has a {type(given).__name__}, but takes what prepare returns"
+        )
+    return given._prepared
 
 
 def _several(given: object) -> tuple[object, ...]:

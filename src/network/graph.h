@@ -13,6 +13,7 @@ namespace retrograd::network {
 
 struct Input {
   int number;
+  std::optional<int> gradient;  // Its number among the inputs that have one.
 };
 // A linear layer is a 1x1 convolution of values that have no H and W.
 struct Conv {

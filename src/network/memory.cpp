@@ -25,6 +25,8 @@ Lives lives_of(const Pass& pass, const std::vector<Slot>& slots) {
     };
     for (const int slot : instruction.sources) use(slot);
     use(instruction.add.value_or(instruction.target));
+    use(instruction.record.value_or(instruction.target));
+    use(instruction.winners.value_or(instruction.target));
     use(instruction.target);
   }
   return lives;

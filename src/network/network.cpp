@@ -43,12 +43,15 @@ struct Network::State {
   std::uint64_t id = ++networks_made;
   std::vector<network::Node> nodes;
   int inputs = 0;
+  std::vector<int> differentiable;  // The numbers of those inputs.
 };
 
 struct PreparedNetwork::State {
   std::vector<Shape> input_shapes;
   std::vector<Shape> output_shapes;
+  std::vector<Shape> gradient_shapes;
   network::Program program;
+  network::Filters filters;
   mutable network::Workspace workspace;
 };
 
@@ -110,8 +113,11 @@ class ViewList {
 Network::Network() : state_(std::make_unique<State>()) {}
 Network::~Network() = default;
 
-Network::Value Network::input() {
-  const Value value = state_->add(network::Input{state_->inputs}, {});
+Network::Value Network::input(bool differentiable) {
+  const auto gradient = static_cast<int>(state_->differentiable.size());
+  const Value value = state_->add(
+      network::Input{state_->inputs, differentiable ? std::optional(gradient) : std::nullopt}, {});
+  if (differentiable) state_->differentiable.push_back(state_->inputs);
   ++state_->inputs;
   return value;
 }
@@ -166,7 +172,8 @@ Shape Network::shape_of(Value value, const std::vector<Shape>& input_shapes) con
 }
 
 PreparedNetwork Network::prepare(const std::vector<Shape>& input_shapes, const std::vector<Value>& outputs,
-                                 ConvAlgorithm algorithm, Executor* executor) const {
+                                 ConvAlgorithm algorithm, Executor* executor,
+                                 std::vector<PreparedNetwork> reuse) const {
   const Checker check("Network.prepare");
   check.known("algorithm", algorithm, ConvAlgorithm::winograd);
   if (outputs.empty()) check.fail("outputs is empty");
@@ -177,9 +184,14 @@ PreparedNetwork Network::prepare(const std::vector<Shape>& input_shapes, const s
   auto prepared = std::make_shared<PreparedNetwork::State>();
   prepared->input_shapes = input_shapes;
   for (const int node : wanted) prepared->output_shapes.push_back(*shapes[node]);
+  for (const int input : state_->differentiable) prepared->gradient_shapes.push_back(input_shapes[input]);
+  network::FilterStore filters(executor);
+  for (const PreparedNetwork& earlier : reuse) filters.offer(earlier.state_->filters);
+  reuse.clear();
   const Index group = std::clamp<Index>(input_shapes.front()[0], 1, network::kLargestGroup);
   network::Program& program = prepared->program;
-  program = network::schedule(fuse(state_->nodes, shapes, wanted), {group, algorithm, executor});
+  program = network::schedule(fuse(state_->nodes, shapes, wanted), {group, algorithm, executor, &filters});
+  prepared->filters = std::move(filters).used();
   place_slots(program.forward, program.slots);
   place_slots(program.backward, program.slots);
   return PreparedNetwork(std::move(prepared));
@@ -202,6 +214,7 @@ Tape PreparedNetwork::forward(const std::vector<ConstView>& inputs, const std::v
 }
 
 const std::vector<Shape>& PreparedNetwork::input_shapes() const { return state_->input_shapes; }
+const std::vector<Shape>& PreparedNetwork::gradient_shapes() const { return state_->gradient_shapes; }
 const std::vector<Shape>& PreparedNetwork::output_shapes() const { return state_->output_shapes; }
 
 std::string PreparedNetwork::describe() const {
@@ -220,7 +233,7 @@ void Tape::backward(const std::vector<std::optional<ConstView>>& output_gradient
   const PreparedNetwork::State& prepared = *state_->network;
   const Index images = state_->images;
   const ViewList sources(check, "output_gradients", output_gradients, prepared.output_shapes, images);
-  const ViewList targets(check, "input_gradients", input_gradients, prepared.input_shapes, images);
+  const ViewList targets(check, "input_gradients", input_gradients, prepared.gradient_shapes, images);
   targets.check_as_targets(check, sources);
   run(prepared.program, prepared.program.backward,
       {images, sources.views(), targets.views(), state_->records.data()}, prepared.workspace, executor);

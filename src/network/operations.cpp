@@ -4,7 +4,6 @@
 #include <memory>
 #include <utility>
 
-#include "core/element.h"
 #include "core/parallel.h"
 #include "core/text.h"
 #include "cpu/conv/plan.h"
@@ -100,28 +99,6 @@ Operation gather_channels(const char* name, const Shape& shape, Index first_chan
       });
 }
 
-// The filter in float32, with the step's scale folded in.
-Buffer<float> scaled_filter(const ConstView& filter, const std::vector<double>& scale, Executor* executor) {
-  const Shape& shape = filter.shape();
-  const Strides& strides = filter.strides();
-  Buffer<float> scaled(element_count(shape));
-  Team(executor, static_cast<double>(scaled.size())).run_ranges(shape[0], [&](Index begin, Index end) {
-    float* to = scaled.data() + begin * shape[1] * shape[2] * shape[3];
-    for (Index k = begin; k < end; ++k) {
-      const double factor = scale.empty() ? 1 : scale[k];
-      for (Index c = 0; c < shape[1]; ++c) {
-        for (Index y = 0; y < shape[2]; ++y) {
-          const Index row = k * strides[0] + c * strides[1] + y * strides[2];
-          for (Index x = 0; x < shape[3]; ++x) {
-            *to++ = static_cast<float>(load_element(filter, row + x * strides[3]) * factor);
-          }
-        }
-      }
-    }
-  });
-  return scaled;
-}
-
 struct Lowering {
   Operations operator()(const Conv& layer) const {
     ConvProblem problem = validate_conv(DType::float32, with_batch(inputs[0], options.images),
@@ -129,23 +106,25 @@ struct Lowering {
     if (problem.algorithm == ConvAlgorithm::automatic) problem.algorithm = options.algorithm;
     if (!problem.winograd_applies()) problem.algorithm = ConvAlgorithm::direct;
 
-    const bool is_ready = step.scale.empty() && layer.filter.dtype() == DType::float32;
-    const Buffer<float> scaled =
-        is_ready ? Buffer<float>() : scaled_filter(layer.filter, step.scale, options.executor);
-    const ConvFilter filter{is_ready ? layer.filter : ConstView(scaled.data(), layer.filter.shape()), {}};
+    FilterStore::Layer filter(*options.filters, layer.filter, step.scale);
     const auto operation_of = [&](const auto& plan) -> Operation {
       return {concat(name_of(step.layer), " ", layer.filter.shape(), " (", plan->describe(), ")"),
               [plan](const Operands& call) { plan->run(call.sources[0], call.epilogue, call.executor); }};
     };
     const auto plan_for = [&](conv::Direction direction, bool is_sparse) {
       const conv::Layer sizes(problem, direction, cpu::active_isa());
+      const conv::Packer packer =
+          filter.packer(concat(direction == conv::Direction::forward ? "forward " : "backward ",
+                               problem.groups, " ", to_string(sizes.kernels.isa)));
       if (is_sparse && cpu::sparse::Plan::pays(sizes, problem.algorithm)) {
-        return operation_of(std::make_shared<const cpu::sparse::Plan>(sizes, filter, options.executor));
+        return operation_of(std::make_shared<const cpu::sparse::Plan>(sizes, packer, options.executor));
       }
-      return operation_of(std::make_shared<const conv::Plan>(problem, direction, filter, options.executor));
+      return operation_of(std::make_shared<const conv::Plan>(problem, direction, packer, options.executor));
     };
-    return {plan_for(conv::Direction::forward, options.has_sparse_input),
-            {plan_for(conv::Direction::backward, options.has_sparse_gradient)}};
+    return {
+        plan_for(conv::Direction::forward, options.has_sparse_input),
+        {options.is_input_differentiable ? plan_for(conv::Direction::backward, options.has_sparse_gradient)
+                                         : Operation{}}};
   }
 
   Operations operator()(const Concatenate& /*layer*/) const {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cpu/conv/kernels/kernels.h"
+#include "network/filters.h"
 #include "network/fusion.h"
 
 namespace retrograd::network {
@@ -39,12 +40,14 @@ struct OperationOptions {
   Index images;
   ConvAlgorithm algorithm;
   Executor* executor;
+  FilterStore* filters;
+  bool is_input_differentiable = true;
   // Whether a ReLU has left zeros in the step's input, and in the gradient of its sums.
   bool has_sparse_input = false;
   bool has_sparse_gradient = false;
 };
 
-// Packs the filter of a convolution, for both directions.
+// Packs the filter of a convolution, for each direction that will run.
 Operations make_operations(const Step& step, const std::vector<Shape>& input_shapes,
                            const OperationOptions& options);
 

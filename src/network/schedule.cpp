@@ -36,16 +36,7 @@ class Scheduler {
  public:
   Scheduler(const std::vector<Step>& steps, const OperationOptions& options)
       : steps_(steps), states_(steps.size()), grouped_(steps_that_take_groups(steps)) {
-    for (const Step& step : steps) {
-      for (const int input : step.inputs) {
-        ++states_[input].awaited;
-        states_[input].is_factor |= step.is<Multiply>();
-      }
-      if (step.residual) {
-        ++states_[*step.residual].awaited;
-        states_[*step.residual].joins_a_relu = is_relu(step.activation);
-      }
-    }
+    for (std::size_t i = 0; i < steps.size(); ++i) count_readers(steps[i], states_[i]);
     for (current_ = 0; current_ < std::ssize(steps); ++current_) forward(options);
     while (current_-- > 0) backward();
   }
@@ -55,8 +46,9 @@ class Scheduler {
  private:
   struct State {
     Operations operations;
-    bool is_factor = false;
-    bool joins_a_relu = false;  // As a residual.
+    bool is_differentiable = false;  // Whether it depends on an input that is.
+    bool is_factor = false;          // Whether the backward pass reads its value.
+    bool joins_a_relu = false;       // As a residual.
     // Slots.
     int value = 0;
     std::optional<int> record;
@@ -66,6 +58,23 @@ class Scheduler {
     int awaited = 0;
     bool is_complete = false;
   };
+
+  void count_readers(const Step& step, State& state) {
+    if (const auto* input = std::get_if<Input>(&step.layer))
+      state.is_differentiable = input->gradient.has_value();
+    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+      State& input = states_[step.inputs[i]];
+      ++input.awaited;
+      input.is_factor |= step.is<Multiply>() && states_[step.inputs[1 - i]].is_differentiable;
+      state.is_differentiable |= input.is_differentiable;
+    }
+    if (step.residual) {
+      State& residual = states_[*step.residual];
+      ++residual.awaited;
+      residual.joins_a_relu = is_relu(step.activation);
+      state.is_differentiable |= residual.is_differentiable;
+    }
+  }
 
   void forward(OperationOptions options) {
     const Step& step = steps_[current_];
@@ -81,14 +90,16 @@ class Scheduler {
       sources.push_back(states_[input].value);
     }
     if (!grouped_.holds(current_)) options.images = 1;
+    options.is_input_differentiable = states_[step.inputs[0]].is_differentiable;
     options.has_sparse_input = is_relu(steps_[step.inputs[0]].activation);
     options.has_sparse_gradient = is_relu(step.activation) || (state.joins_a_relu && state.awaited == 1);
     state.operations = make_operations(step, shapes, options);
     state.value = step.output       ? add_slot(Home::target, step.shape, *step.output)
                   : state.is_factor ? add_to_tape(element_count(step.shape) * kFloatBytes, step.shape)
                                     : add_slot(Home::stage, step.shape);
-    if (step.activation) state.record = add_to_tape(record_bytes(step));
-    if (state.operations.winner_bytes > 0) state.winners = add_to_tape(state.operations.winner_bytes);
+    if (step.activation) state.record = add_record(record_bytes(step), state.is_differentiable);
+    if (state.operations.winner_bytes > 0)
+      state.winners = add_record(state.operations.winner_bytes, options.is_input_differentiable);
     emit(program_.forward,
          {.operation = std::move(state.operations.forward),
           .sources = std::move(sources),
@@ -103,12 +114,14 @@ class Scheduler {
   void backward() {
     const Step& step = steps_[current_];
     State& state = states_[current_];
+    if (!state.is_differentiable) return;
     const int gradient = step.output ? add_slot(Home::source, step.shape, *step.output) : complete(current_);
     if (step.residual) pass_on(*step.residual, gradient);
     if (step.is<Concatenate>() && step.inputs.size() == 1 && step.scale.empty() && !step.output) {
       return pass_on(step.inputs[0], gradient);
     }
     for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+      if (!states_[step.inputs[i]].is_differentiable) continue;
       Instruction instruction{std::move(state.operations.backward[i]), {gradient}, 0};
       if (step.is<Multiply>()) instruction.sources.push_back(states_[step.inputs[1 - i]].value);
       instruction.winners = state.winners;
@@ -137,7 +150,7 @@ class Scheduler {
     state.is_complete = state.awaited == 0;
     const auto* input = std::get_if<Input>(&step.layer);
     instruction.target = state.is_complete && input != nullptr
-                             ? add_slot(Home::target, step.shape, input->number)
+                             ? add_slot(Home::target, step.shape, *input->gradient)
                              : add_slot(Home::stage, step.shape);
     if (state.is_complete) {
       instruction.activation = step.activation;
@@ -175,6 +188,13 @@ class Scheduler {
 
   int add_slot(Home home, const Shape& shape, Index place = 0) {
     program_.slots.push_back({home, shape, element_count(shape) * kFloatBytes, place});
+    return static_cast<int>(program_.slots.size()) - 1;
+  }
+
+  // The kernels always write their records. Those that nobody will read stay off the tape.
+  int add_record(Index bytes, bool is_read) {
+    if (is_read) return add_to_tape(bytes);
+    program_.slots.push_back({Home::stage, {}, bytes});
     return static_cast<int>(program_.slots.size()) - 1;
   }
 

@@ -142,6 +142,109 @@ TEST(Network, RunsFromManyThreadsAtOnce) {
   for (const auto& own : results) EXPECT_TRUE(identical(own[0], alone[0]));
 }
 
+TEST(Network, ReusedFiltersGiveTheSameBitsAtAnySize) {
+  for_each_round(6, [](Random& random) {
+    const Model model(random, true);
+    const Model other(random, true);
+    const Shape shape = any_input(random);
+    const PreparedNetwork fresh = model.network.prepare({shape}, model.outputs);
+    std::vector<PreparedNetwork> earlier{model.network.prepare({any_input(random)}, model.outputs),
+                                         other.network.prepare({shape}, other.outputs)};
+    const PreparedNetwork reusing =
+        model.network.prepare({shape}, model.outputs, ConvAlgorithm::automatic, nullptr, std::move(earlier));
+    const Passes passes(fresh, random);
+    const std::vector<Tensor> expected = passes.run(fresh, 1);
+    const std::vector<Tensor> actual = passes.run(reusing, 2);
+    for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(identical(actual[i], expected[i]));
+  });
+}
+
+TEST(Network, ATapeKeepsItsWeightsWhenItsNetworkIsRecycled) {
+  float weight = 2;
+  float value = 1;
+  float result = 0;
+  const View x(&value, {1, 1});
+  const View y(&result, {1, 1});
+  Network network;
+  const Value output = network.linear(network.input(), ConstView(&weight, {1, 1}));
+  std::vector<PreparedNetwork> earlier{network.prepare({x.shape()}, {output})};
+  const Tape tape = earlier[0].forward({x}, {y});
+  weight = 3;
+  network.prepare({x.shape()}, {output}, ConvAlgorithm::automatic, nullptr, std::move(earlier))
+      .forward({x}, {y});
+  EXPECT_EQ(result, 3);
+  tape.backward({x}, {y});
+  EXPECT_EQ(result, 2);
+}
+
+TEST(Network, FingerprintSeesEveryElementAndNoGap) {
+  for_each_round(20, [](Random& random) {
+    const Shape shape{random.between(1, 3), random.between(1, 40), random.between(1, 70),
+                      random.between(1, 30)};
+    Tensor tensor(any_fast_type(random), shape, any_output_arrangement(random), random);
+    tensor.fill_integers(random);
+    ThreadExecutor executor(random.between(2, 5));
+    const std::uint64_t before = fingerprint({tensor});
+    std::vector<double> values = tensor.values();
+    Tensor twin = tensor.blank();
+    twin.assign(values);
+    EXPECT_EQ(fingerprint({twin}, &executor), before);
+    values[random.between(0, std::ssize(values) - 1)] += 1;
+    tensor.assign(values);
+    EXPECT_NE(fingerprint({tensor}), before);
+  });
+}
+
+TEST(Network, EqualWindowsGetEqualBitsUnderWinograd) {
+  for_each_round(30, [](Random& random) {
+    const auto channels = random.pick<Index>({3, 16, 20, 40});
+    const Index side = random.between(12, 18);
+    const Index period = random.between(1, 3);
+    Tensor filter(kFloat, {channels, channels, 3, 3});
+    Tensor pattern(kFloat, {channels, period, period});
+    filter.fill_normal(random);
+    pattern.fill_normal(random);
+    // A repeating pattern above a black half. Sometimes it lies in the last channel alone.
+    const Index first_channel = random.pick<Index>({0, channels - 1});
+    Tensor x(kFloat, {2, channels, side, side}, any_output_arrangement(random), random);
+    x.fill_with([&, values = pattern.values()](Index i) {
+      const Index c = i / (side * side) % channels;
+      const Index y = i / side % side;
+      return c < first_channel || y > 6 ? 0 : values[(c * period + y % period) * period + i % side % period];
+    });
+    Network network;
+    const Value input = network.input();
+    Value y = network.conv(input, filter, {}, {.padding = Padding::same()});
+    if (random.chance(0.5)) y = network.add(y, input);
+    y = network.activation(y, random.chance(0.5) ? Activation::relu() : Activation::gelu());
+    const auto run = [&](ConvAlgorithm algorithm) {
+      ThreadExecutor executor(random.between(1, 3));
+      std::array results{x.blank(), x.blank()};
+      Tensor dy = x.blank();
+      dy.fill_with([](Index) { return 1; });
+      network.prepare({x.shape()}, {y}, algorithm)
+          .forward({x}, {results[0]}, &executor)
+          .backward({ConstView(dy)}, {results[1]});
+      return results;
+    };
+    for_each_isa([&] {
+      const auto direct = run(ConvAlgorithm::direct);
+      const auto winograd = run(ConvAlgorithm::winograd);
+      ASSERT_TRUE(near(winograd[0], direct[0], 1e-5));
+      ASSERT_TRUE(near(winograd[1], direct[1], 1e-4));
+      const std::vector<double> values = winograd[0].values();
+      for (Index i = 0; i < std::ssize(values); ++i) {
+        if (i % side > period && i % side < side - 1) {
+          ASSERT_EQ(values[i], values[i - period]) << i;
+        }
+        if (i / side % side > 7) {
+          ASSERT_EQ(values[i], 0) << i;
+        }
+      }
+    });
+  });
+}
+
 TEST(Network, RefusesBadViewsBeforeWriting) {
   Network network;
   const Value y = network.activation(network.input(), Activation::relu());

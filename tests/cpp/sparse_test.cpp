@@ -69,7 +69,7 @@ struct SparseCase {
   }
 
   [[nodiscard]] cpu::sparse::Plan sparse() const {
-    return {conv::Layer(problem, direction, cpu::active_isa()), {filter, {}}, nullptr};
+    return {conv::Layer(problem, direction, cpu::active_isa()), conv::packer_of({filter, {}}), nullptr};
   }
   [[nodiscard]] bool applies() const {
     return cpu::sparse::Plan::applies(conv::Layer(problem, direction, cpu::active_isa()));
@@ -120,7 +120,8 @@ TEST(Sparse, DoesNotTakeNanForZero) {
     target.fill(0);
     const conv::Layer layer(validate_conv(kFloat, input, filter.shape(), {}), Direction::forward,
                             cpu::active_isa());
-    cpu::sparse::Plan(layer, {filter, {}}, nullptr).run(source, {.target = conv::Tensor(target)}, nullptr);
+    cpu::sparse::Plan(layer, conv::packer_of({filter, {}}), nullptr)
+        .run(source, {.target = conv::Tensor(target)}, nullptr);
     for (const double value : target.values()) EXPECT_TRUE(std::isnan(value));
   });
 }

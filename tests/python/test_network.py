@@ -40,12 +40,17 @@ class RandomGraph:
             torch.randn(self.batch, self.channels(), *size) for _ in range(self.random.randint(1, 2))
         ]
         self.leaves = [x.double().requires_grad_() for x in self.inputs]
-        self.nodes = [(self.network.input(), x) for x in self.leaves]
+        self.differentiable = []
+        self.nodes = [(self.input(), x) for x in self.leaves]
         layers = [self.conv] * 3 + [self.activation] * 3 + [self.add] * 3 + [self.norm] * 2
         layers += [self.multiply, self.concatenate, self.pool, self.resample, self.flatten, self.heavy_conv]
         for _ in range(self.random.randint(0, 14)):
             self.nodes.append(self.random.choice(layers)(*self.recent()))
         self.outputs = [self.nodes[-1], *self.random.choices(self.nodes, k=self.random.randint(0, 2))]
+
+    def input(self):
+        self.differentiable.append(self.random.random() < 0.7)
+        return self.network.input(differentiable=self.differentiable[-1])
 
     def channels(self):
         return self.random.choice([1, 3, 8, 16, 20, 48])
@@ -121,7 +126,7 @@ class RandomGraph:
     def noise(self, shape):
         self.inputs.append(torch.randn(shape))
         self.leaves.append(self.inputs[-1].double().requires_grad_())
-        return self.network.input()
+        return self.input()
 
     def resample(self, value, x):
         if x.dim() == 2:
@@ -153,8 +158,11 @@ def test_random_graphs_match_pytorch(seed):
     outputs, tape = prepared.forward(inputs)
     dys = [torch.randn(y.shape) for y in outputs]
     wanted = torch.autograd.grad(expected, graph.leaves, [dy.double() for dy in dys], materialize_grads=True)
-    for actual, exact in zip([*outputs, *tape.backward(dys)], [*expected, *wanted], strict=True):
-        assert_near(actual, exact.detach())
+    gradients = tape.backward(dys)
+    assert [each is not None for each in gradients] == graph.differentiable
+    for actual, exact in zip([*outputs, *gradients], [*expected, *wanted], strict=True):
+        if actual is not None:
+            assert_near(actual, exact.detach())
 
 
 def weights(*shape):
@@ -308,3 +316,43 @@ def test_bad_arrays_are_refused_before_anything_is_written(prepared):
     with pytest.raises(TypeError, match="must be what one of the network's layers returned"):
         retrograd.Network().flatten(x)
     assert (out == 7).all()
+
+
+def test_a_branch_without_a_gradient_has_no_backward_pass_and_no_tape():
+    def prepare(differentiable):
+        network = Network()
+        inputs = [network.input(), network.input(differentiable=differentiable)]
+        y = network.add(*(network.max_pool(block(network, x), 2) for x in inputs))
+        return network.prepare([(1, 16, 8, 8)] * 2, y)
+
+    both, one = prepare(True), prepare(False)
+    assert [each.describe().count("backward conv") for each in (both, one)] == [2, 1]
+    inputs = [weights(1, 16, 8, 8), -weights(1, 16, 8, 8)]
+    (y, full), (_, half) = both.forward(inputs), one.forward(inputs)
+    assert full.nbytes == 2 * half.nbytes
+    dx = np.empty_like(inputs[0])
+    assert half.backward(y, out=[dx, None])[1] is None
+    assert np.array_equal(dx, full.backward(y)[0])
+
+
+@pytest.mark.parametrize("option", ["reuse", "recycle"])
+def test_an_earlier_network_never_lends_outdated_weights(option):
+    weight, scale, x = weights(16, 16, 3, 3), np.ones(16, np.float32), weights(2, 16, 8, 8)
+    network = Network()
+    y = network.batch_norm(network.conv(network.input(), weight), 0 * scale, 1 * scale, scale)
+    prepared = network.prepare(x.shape, y)
+    for changed in (weight, scale):
+        changed.flat[3] += 1
+        prepared = network.prepare(x.shape, y, **{option: prepared})
+        assert np.array_equal(prepared.forward(x)[0], network.prepare(x.shape, y).forward(x)[0])
+
+
+def test_a_recycled_network_refuses_to_run():
+    network = Network()
+    y = network.activation(network.input(), "relu")
+    prepared = network.prepare((1, 2), y)
+    network.prepare((1, 2), y, recycle=prepared)
+    with pytest.raises(ValueError, match=r"Network\.forward: .* recycle"):
+        prepared.forward(weights(1, 2))
+    with pytest.raises(TypeError, match="reuse has a Network"):
+        network.prepare((1, 2), y, reuse=[network])

@@ -45,6 +45,10 @@ class Algorithm {
   // For the layer's batch.
   [[nodiscard]] virtual double cycles() const = 0;
   [[nodiscard]] virtual Index packed_floats() const = 0;
+  // As Packing::order.
+  [[nodiscard]] virtual std::string packing_order() const = 0;
+  // Whether equal windows may get sums that differ in their rounding.
+  [[nodiscard]] virtual bool rounds_by_place() const { return false; }
   // Whether every box that reaches the epilogue starts on a whole vector of channels.
   [[nodiscard]] virtual bool finishes_whole_vectors() const = 0;
   [[nodiscard]] virtual std::string describe() const = 0;

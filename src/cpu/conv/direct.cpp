@@ -359,6 +359,7 @@ class Direct final : public Algorithm {
   [[nodiscard]] Index packed_floats() const override {
     return panels_.vectors() * layer_.kernels.lanes * panel_depth();
   }
+  [[nodiscard]] std::string packing_order() const override { return "direct " + name_taps(layer_); }
   [[nodiscard]] bool finishes_whole_vectors() const override { return layer_.groups_start_on_vectors(); }
   [[nodiscard]] std::string describe() const override {
     return concat("direct, in panels of up to ", panels_.most_floats(), " channels");

@@ -19,6 +19,18 @@ std::vector<Index> taps_in_order(const Layer& layer) {
   return order;
 }
 
+std::string name_taps(const Layer& layer) {
+  std::string text;
+  for (const Axis* axis : {&layer.rows, &layer.columns}) {
+    for (const Phase& phase : axis->phases) {
+      for (const Tap& tap : phase.taps) text += std::to_string(tap.index) + " ";
+      text += ",";
+    }
+    text += ";";
+  }
+  return text;
+}
+
 Filter::Filter(const Layer& layer, const ConvFilter& filter)
     : layer_(layer),
       weights_(filter.weights),

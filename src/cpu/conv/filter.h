@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "core/parallel.h"
@@ -11,6 +12,8 @@ namespace retrograd::cpu::conv {
 
 // The filter's taps, phase after phase.
 std::vector<Index> taps_in_order(const Layer& layer);
+// The same as text, with the ends of the phases.
+std::string name_taps(const Layer& layer);
 
 class Filter {
  public:

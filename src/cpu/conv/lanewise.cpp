@@ -325,6 +325,11 @@ class Lanewise final : public Algorithm {
            (per_product * products + 4 * stores + moves);
   }
   [[nodiscard]] Index packed_floats() const override { return scheme_.vectors() * scheme_.vector_floats; }
+  [[nodiscard]] std::string packing_order() const override {
+    std::string order = concat("lanewise ", scheme_.row_taps.front());
+    for (const Index tap : scheme_.column_taps) order += concat(" ", tap);
+    return order;
+  }
   [[nodiscard]] bool finishes_whole_vectors() const override { return true; }
   [[nodiscard]] std::string describe() const override {
     if (scheme_.stencil) {

@@ -1,11 +1,13 @@
 #include "cpu/conv/plan.h"
 
 #include <cstdlib>
+#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "core/scratch.h"
 #include "core/text.h"
+#include "cpu/conv/repeats.h"
 #include "retrograd/error.h"
 
 namespace retrograd::cpu::conv {
@@ -89,9 +91,15 @@ void run(const Layer& layer, const Algorithm& algorithm, const float* packed, co
                                 kCyclesPerNanosecond);
   const Tensor tensor(source);
   const Call call{packed, batch, tensor, epilogue, team, filter};
-  if (epilogue.has_bits() && !algorithm.finishes_whole_vectors())
-    return run_in_two_passes(layer, algorithm, call);
-  algorithm.run(call);
+  std::optional<Repeats> repeats;
+  if (layer.direction == Direction::forward && algorithm.rounds_by_place() && epilogue.target.is_native())
+    repeats.emplace(layer, call);
+  if (epilogue.has_bits() && !algorithm.finishes_whole_vectors()) {
+    run_in_two_passes(layer, algorithm, call);
+  } else {
+    algorithm.run(call);
+  }
+  if (repeats) repeats->apply();
 }
 
 std::string describe(const Layer& layer, const Algorithm* algorithm) {
@@ -105,16 +113,18 @@ bool may_use_winograd(ConvAlgorithm wanted) {
                                             : wanted == ConvAlgorithm::winograd;
 }
 
-Plan::Plan(const ConvProblem& problem, Direction direction, const ConvFilter& filter, Executor* executor)
+Plan::Plan(const ConvProblem& problem, Direction direction, const Packer& packer, Executor* executor)
     : layer_(std::make_unique<Layer>(problem, direction, active_isa())),
       algorithm_(choose(*layer_, problem.algorithm, Use::often)) {
   if (!algorithm_) return;
-  packed_ = Buffer<float>(algorithm_->packed_floats());
-  pack(*algorithm_, Filter(*layer_, filter), packed_.data(), executor);
+  packed_ = packer(
+      {algorithm_->packing_order(), algorithm_->packed_floats(), [&](const ConvFilter& filter, float* to) {
+         pack(*algorithm_, Filter(*layer_, filter), to, executor);
+       }});
 }
 
 void Plan::run(const ConstView& source, const Epilogue& epilogue, Executor* executor) const {
-  if (algorithm_) conv::run(*layer_, *algorithm_, packed_.data(), source, epilogue, executor);
+  if (algorithm_) conv::run(*layer_, *algorithm_, packed_->data(), source, epilogue, executor);
 }
 
 Index Plan::bit_bytes_per_pixel() const {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/buffer.h"
 #include "cpu/conv/algorithm.h"
+#include "cpu/conv/packer.h"
 
 namespace retrograd::cpu::conv {
 
@@ -13,7 +13,9 @@ namespace retrograd::cpu::conv {
 class Plan {
  public:
   // The filter is C_out x C_in/groups x KH x KW in both directions. `dy_scale` is for the backward one.
-  Plan(const ConvProblem& problem, Direction direction, const ConvFilter& filter, Executor* executor);
+  Plan(const ConvProblem& problem, Direction direction, const ConvFilter& filter, Executor* executor)
+      : Plan(problem, direction, packer_of(filter), executor) {}
+  Plan(const ConvProblem& problem, Direction direction, const Packer& packer, Executor* executor);
 
   // `source` and the epilogue's tensors may hold any number of images.
   void run(const ConstView& source, const Epilogue& epilogue, Executor* executor) const;
@@ -25,7 +27,7 @@ class Plan {
  private:
   std::unique_ptr<const Layer> layer_;
   std::unique_ptr<const Algorithm> algorithm_;
-  Buffer<float> packed_;
+  Packed packed_;
 };
 
 // Packs into scratch and runs, with the algorithm that is cheapest for both together.

@@ -240,6 +240,7 @@ class Rowwise final : public Algorithm {
     return real(layer_.batch * layer_.groups) * real(blocks) * (arithmetic + moves + 60 * phases);
   }
   [[nodiscard]] Index packed_floats() const override { return layer_.groups * terms_ * layer_.width; }
+  [[nodiscard]] std::string packing_order() const override { return "rowwise " + name_taps(layer_); }
   [[nodiscard]] bool finishes_whole_vectors() const override {
     return slab_groups(layer_) == layer_.groups || layer_.kernels.lanes % layer_.width == 0;
   }

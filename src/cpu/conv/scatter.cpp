@@ -329,6 +329,7 @@ class Scatter final : public Algorithm {
   [[nodiscard]] Index packed_floats() const override {
     return scheme_.panels.vectors() * layer_.kernels.lanes * layer_.depth;
   }
+  [[nodiscard]] std::string packing_order() const override { return "scatter"; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return layer_.groups_start_on_vectors(); }
   [[nodiscard]] std::string describe() const override {
     return concat("direct, ", ceil_div(scheme_.window_floats, layer_.kernels.lanes),

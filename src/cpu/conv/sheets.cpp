@@ -191,6 +191,7 @@ class Sheets final : public Algorithm {
   [[nodiscard]] Index packed_floats() const override {
     return round_up(layer_.groups, kSheetChannels) * layer_.taps();
   }
+  [[nodiscard]] std::string packing_order() const override { return "sheets"; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return true; }
   [[nodiscard]] std::string describe() const override {
     return concat("direct, sheets in strips of ", strip_pixels(layer_.columns), " pixels");

@@ -166,6 +166,7 @@ class Unpacked final : public Algorithm {
     return alone * real(layer_.groups) * (real(layer_.depth) * per_row + windows + images);
   }
   [[nodiscard]] Index packed_floats() const override { return 0; }
+  [[nodiscard]] std::string packing_order() const override { return "unpacked"; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return layer_.groups_start_on_vectors(); }
   [[nodiscard]] std::string describe() const override { return "direct, from the unpacked filter"; }
 

@@ -315,6 +315,8 @@ class Winograd final : public Algorithm {
            static_cast<double>(packed_floats()) * kCyclesPerFarFloat * 0.75;
   }
   [[nodiscard]] Index packed_floats() const override { return tiling_.points() * point_floats(); }
+  [[nodiscard]] std::string packing_order() const override { return concat("winograd ", tiling_.size); }
+  [[nodiscard]] bool rounds_by_place() const override { return true; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return layer_.groups_start_on_vectors(); }
   [[nodiscard]] std::string describe() const override {
     return concat("winograd F(", tiling_.size, "x", tiling_.size, ", 3x3), ", tiling_.per_image(),

@@ -87,7 +87,7 @@ class Plan::Run {
     scratch_.run(team, blocks_.size() * panels, [&](Index task, std::byte* scratch) {
       const Block block = blocks_[task / panels];
       const conv::Panel& panel = plan_.panels_[task % panels];
-      const float* filter = plan_.packed_.data() + panel.start * layer_.kernels.lanes * plan_.panel_depth_;
+      const float* filter = plan_.packed_->data() + panel.start * layer_.kernels.lanes * plan_.panel_depth_;
       for (const Phase& down : plan_.row_phases_) {
         for (const Phase& across : plan_.column_phases_) {
           const Block members{block.images, layer_.rows.members(down, block.rows),
@@ -225,16 +225,18 @@ bool Plan::pays(const Layer& layer, ConvAlgorithm wanted) {
   return !winograd || cycles(layer) * static_cast<double>(layer.batch) < winograd->cycles();
 }
 
-Plan::Plan(Layer layer, const ConvFilter& filter, Executor* executor)
+Plan::Plan(Layer layer, const conv::Packer& packer, Executor* executor)
     : layer_(std::move(layer)),
       panels_(panels_of(layer_)),
       row_phases_(all_phases(layer_.rows)),
       column_phases_(all_phases(layer_.columns)) {
   const std::vector<Index> taps = conv::taps_in_order(layer_);
   panel_depth_ = std::ssize(taps) * layer_.depth;
-  packed_ = Buffer<float>(panels_.vectors() * layer_.kernels.lanes * panel_depth_);
-  conv::Filter(layer_, filter)
-      .pack_taps(panels_, taps, packed_.data(), Team(executor, static_cast<double>(packed_.size())));
+  const Index floats = panels_.vectors() * layer_.kernels.lanes * panel_depth_;
+  packed_ = packer({"sparse " + conv::name_taps(layer_), floats, [&](const ConvFilter& filter, float* to) {
+                      conv::Filter(layer_, filter)
+                          .pack_taps(panels_, taps, to, Team(executor, static_cast<double>(floats)));
+                    }});
 }
 
 void Plan::run(const ConstView& source, conv::Epilogue epilogue, Executor* executor) const {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/buffer.h"
 #include "cpu/conv/layer.h"
+#include "cpu/conv/packer.h"
 
 namespace retrograd::cpu::sparse {
 
@@ -19,7 +19,7 @@ class Plan {
   // Whether it applies, and is expected to beat the dense engine when half of the source is zero.
   static bool pays(const conv::Layer& layer, ConvAlgorithm wanted);
 
-  Plan(conv::Layer layer, const ConvFilter& filter, Executor* executor);
+  Plan(conv::Layer layer, const conv::Packer& packer, Executor* executor);
 
   // `source` is float32 with the channels last, and may hold any number of images.
   void run(const ConstView& source, conv::Epilogue epilogue, Executor* executor) const;
@@ -36,7 +36,7 @@ class Plan {
   std::vector<conv::Phase> column_phases_;
   Index panel_depth_ = 0;
   // As [panel][tap, in the order of use][depth][channel].
-  Buffer<float> packed_;
+  conv::Packed packed_;
 };
 
 }  // namespace retrograd::cpu::sparse
