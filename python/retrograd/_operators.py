@@ -1,7 +1,7 @@
 """The gradients of ReLU, batch normalization and resampling."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from retrograd import _native
 from retrograd._types import Array, Coordinates, Result, Rounding
@@ -61,16 +61,14 @@ def batch_norm_grad(
         out: Where to write (dx, dscale, dbias); a None allocates that one. dx may be dy, x or dy_gate.
         device: A name like "opencl": copy host arrays to that device, run there, and copy the result back.
     """
-    if outputs is BATCH_NORM_OUTPUTS and out is None:
-        return _native.batch_norm_grad(
-            dy, x, mean, variance, scale, epsilon, dy_gate, None, None, None, device
-        )
-    return _native.batch_norm_grad(
-        dy, x, mean, variance, scale, epsilon, dy_gate, *_targets(outputs, out), device
-    )
+    if outputs is BATCH_NORM_OUTPUTS and (out is None or (type(out) is tuple and len(out) == len(outputs))):
+        dx, dscale, dbias = out or (None, None, None)
+    else:
+        dx, dscale, dbias = _targets(outputs, out)
+    return _native.batch_norm_grad(dy, x, mean, variance, scale, epsilon, dy_gate, dx, dscale, dbias, device)
 
 
-def _targets(outputs: object, out: object) -> list[object]:
+def _targets(outputs: object, out: object) -> list[Any]:
     """Per output of batch norm: its array, None to allocate it, or False to skip it."""
     if isinstance(outputs, str):
         outputs = (outputs,)

@@ -13,8 +13,8 @@ from torchvision.models.feature_extraction import create_feature_extractor
 
 from retrograd.torch import accelerate
 
-# Rounding flips the odd ReLU, in PyTorch too, and one flip outweighs all other errors of its image. So a model
-# is held to this loose bound, and its twin without corners to a tight one.
+# Rounding flips the odd ReLU, in PyTorch too, and one flip outweighs all other errors of its image. So a
+# model is held to this loose bound, and its twin without corners to a tight one.
 FLIPPED = 0.3
 SMOOTH = {nn.ReLU: nn.SiLU, nn.ReLU6: nn.SiLU, nn.Hardswish: nn.SiLU, nn.Hardsigmoid: nn.Sigmoid}
 

@@ -14,6 +14,7 @@ namespace {
 using enum BatchNormPlan::Operand;
 
 constexpr double kNanosecondsPerElement = 0.25;
+constexpr Index kCachedElements = 1 << 18;
 
 bool wants_sums(const BatchNormProblem& problem) {
   return problem.gradients.dscale || problem.gradients.dbias;
@@ -70,7 +71,8 @@ class Group {
                      .x = problem_.gradients.dscale ? tiling.read(tile, kX, staging_) : dy,
                      .gate = tiling.read(tile, kGate, staging_),
                      .dx = tiling.target(tile, kDx, staging_),
-                     .extent = tile.extent});
+                     .extent = tile.extent,
+                     .is_cached = element_count(problem_.dy.shape()) <= kCachedElements});
       tiling.commit(tile, kDx, staging_);
     }
     for (Index repeat = 1; repeat < plan_.fold() && wants_sums(problem_); ++repeat) {

@@ -38,6 +38,7 @@ class Cursor {
     V dy = load(dy_.place + at, count...);
     if constexpr (Gated) dy = hn::IfThenElseZero(hn::Gt(load(gate_.place + at, count...), zero()), dy);
     if constexpr (Summing) {
+      pin(dy);  // Or it would be loaded for each of its three uses.
       V centred = hn::Sub(load(x_.place + at, count...), mean);
       // Past the end, 0 times an infinite mean would spoil the sum.
       ((centred = hn::IfThenElseZero(hn::FirstN(D(), count), centred)), ...);
@@ -56,11 +57,13 @@ class Cursor {
     if (!Summing || dx_.place != nullptr) prefetch(dx_.place, bytes);
   }
 
-  HWY_INLINE void next_row() {
-    dy_.place += dy_.stride;
-    x_.place += x_.stride;
-    gate_.place += gate_.stride;
-    dx_.place += dx_.stride;
+  [[nodiscard]] HWY_INLINE Cursor below(Index rows) const {
+    Cursor result = *this;
+    result.dy_.place += rows * dy_.stride;
+    result.x_.place += rows * x_.stride;
+    result.gate_.place += rows * gate_.stride;
+    result.dx_.place += rows * dx_.stride;
+    return result;
   }
 
  private:
@@ -97,18 +100,42 @@ HWY_INLINE void add_lanes(const Sums& sums, const BatchNormState& state, Index p
   add_pairs(D(), hn::Add(lower, upper), state.scale_sums[parameter], state.bias_sums[parameter]);
 }
 
+HWY_INLINE void add_to_doubles(V terms, double* to) {
+  double* const upper = to + kLanes / 2;
+  hn::StoreU(hn::Add(hn::LoadU(Doubles(), to), hn::PromoteLowerTo(Doubles(), terms)), Doubles(), to);
+  hn::StoreU(hn::Add(hn::LoadU(Doubles(), upper), hn::PromoteUpperTo(Doubles(), terms)), Doubles(), upper);
+}
+
+// Lane i of the result is the sum of vector i's lanes.
+template <int Count>
+HWY_INLINE V add_each(const V* vectors) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    const V lower = add_each<Count / 2>(vectors);
+    const V upper = add_each<Count / 2>(vectors + Count / 2);
+    return hn::Add(hn::ConcatEven(D(), upper, lower), hn::ConcatOdd(D(), upper, lower));
+  }
+}
+
 // Short rows with no gaps, such as 7x7 maps, go as one run of whole vectors, some of which span two rows.
 template <class T, bool Gated, bool Summing>
 void by_packed_row(const BatchNormTile& tile, const BatchNormState& shared_state) {
   const BatchNormState state = shared_state;
   const auto [rows, columns] = tile.extent;
   const Cursor<T, Gated, Summing> cursor(tile);
+  const bool requests = !tile.is_cached;
+  Index requested = 0;
   Sums next{zero(), zero()};
+  // As many rows as there are lanes are reduced together.
+  V scale_sums[kLanes];
+  V bias_sums[kLanes];
   for (Index row = 0, at = 0, end = columns; row < rows; ++row, end += columns) {
     const V mean = broadcast(state.mean[row]);
     const V factor = broadcast(state.factor[row]);
     Sums sums = next;
     next = {zero(), zero()};
+    for (; requests && requested < end; requested += kCacheLine / Index{sizeof(T)}) cursor.request(requested);
     for (; at + kLanes <= end; at += kLanes) cursor.step(at, mean, factor, sums);
     if (row + 1 < rows) {
       const auto here = hn::FirstN(D(), static_cast<std::size_t>(end - at));
@@ -121,14 +148,24 @@ void by_packed_row(const BatchNormTile& tile, const BatchNormState& shared_state
     } else {
       cursor.step(at, mean, factor, sums, end - at);
     }
-    if constexpr (Summing) add_lanes(sums, state, row);
+    if constexpr (Summing) {
+      const Index lane = row & (kLanes - 1);
+      if (row - lane + kLanes > rows) {
+        add_lanes(sums, state, row);
+        continue;
+      }
+      scale_sums[lane] = sums.scale;
+      bias_sums[lane] = sums.bias;
+      if (lane + 1 < kLanes) continue;
+      add_to_doubles(add_each<kLanes>(scale_sums), state.scale_sums + row - lane);
+      add_to_doubles(add_each<kLanes>(bias_sums), state.bias_sums + row - lane);
+    }
   }
 }
 
 template <class T, bool Gated, bool Summing>
 void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index step) {
-  // The hardware follows one long run.
-  const bool requests = !tile.is_packed();
+  const bool requests = !tile.is_cached;
   constexpr Index kPair = Index{2} * kLanes;
   const BatchNormState state = shared_state;
   const auto [rows, columns] = tile.extent;
@@ -136,7 +173,7 @@ void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index
     return by_packed_row<T, Gated, Summing>(tile, state);
   }
   Cursor<T, Gated, Summing> cursor(tile);
-  for (Index row = 0; row < rows; ++row, cursor.next_row()) {
+  for (Index row = 0; row < rows; ++row, cursor = cursor.below(1)) {
     const Index parameter = row * step;
     const V mean = broadcast(state.mean[parameter]);
     const V factor = broadcast(state.factor[parameter]);
@@ -162,44 +199,56 @@ void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index
 }
 
 void move_sums(float* from, double* to, Index count) {
-  const hn::Rebind<float, Doubles> half;
-  for (Index i = 0; i < count; i += kLanes / 2) {
-    const auto recent = hn::PromoteTo(Doubles(), hn::LoadU(half, from + i));
-    hn::StoreU(hn::Add(hn::LoadU(Doubles(), to + i), recent), Doubles(), to + i);
-    hn::StoreU(hn::Zero(half), half, from + i);
+  for (Index i = 0; i < count; i += kLanes) {
+    add_to_doubles(load(from + i), to + i);
+    store(zero(), from + i);
   }
 }
 
-// The sums stay in L1 and not in registers, so that memory is walked in order however wide the rows are.
-template <class T, bool Gated, bool Summing>
-void by_column(const BatchNormTile& tile, const BatchNormState& state, Index first) {
+// A few rows side by side share the loads and stores of their parameters and sums.
+template <int Rows, class T, bool Gated, bool Summing>
+HWY_INLINE void along_rows(const Cursor<T, Gated, Summing> cursor, const BatchNormState& state, Index first,
+                           Index columns, bool requests) {
   constexpr Index kLine = kCacheLine / Index{sizeof(T)};
-  const auto [rows, columns] = tile.extent;
   const float* means = state.mean + first;
   const float* factors = state.factor + first;
   float* scale_sums = state.recent_scale_sums;
   float* bias_sums = state.recent_bias_sums;
-  Cursor<T, Gated, Summing> cursor(tile);
   const auto step = [&](Index at, auto... count) HWY_ATTR {
     Sums sums{load(scale_sums + at), load(bias_sums + at)};
-    cursor.step(at, load(means + at), load(factors + at), sums, count...);
+    const V mean = load(means + at);
+    const V factor = load(factors + at);
+    RETROGRAD_UNROLL
+    for (int row = 0; row < Rows; ++row) cursor.below(row).step(at, mean, factor, sums, count...);
     if constexpr (Summing) {
       store(sums.scale, scale_sums + at);
       store(sums.bias, bias_sums + at);
     }
   };
-  for (Index row = 1; row <= rows; ++row, cursor.next_row()) {
-    Index at = 0;
-    for (; at + kLine <= columns; at += kLine) {
-      cursor.request(at);
-      RETROGRAD_UNROLL
-      for (Index i = 0; i < kLine; i += kLanes) step(at + i);
-    }
-    for (; at + kLanes <= columns; at += kLanes) step(at);
-    if (at < columns) step(at, columns - at);
-    if (Summing && (row % kSumDepth == 0 || row == rows)) {
-      move_sums(scale_sums, state.scale_sums + first, columns);
-      move_sums(bias_sums, state.bias_sums + first, columns);
+  Index at = 0;
+  for (; at + kLine <= columns; at += kLine) {
+    if (requests) cursor.request(at);
+    RETROGRAD_UNROLL
+    for (Index i = 0; i < kLine; i += kLanes) step(at + i);
+  }
+  for (; at + kLanes <= columns; at += kLanes) step(at);
+  if (at < columns) step(at, columns - at);
+}
+
+// The sums stay in L1 and not in registers, so that memory is walked in order however wide the rows are.
+template <class T, bool Gated, bool Summing>
+void by_column(const BatchNormTile& tile, const BatchNormState& state, Index first) {
+  constexpr int kRowsAtOnce = 4;
+  const auto [rows, columns] = tile.extent;
+  const Cursor<T, Gated, Summing> cursor(tile);
+  for (Index row = 0; row < rows;) {
+    const Index end = std::min(row + kSumDepth, rows);
+    for (; tile.is_cached && row + kRowsAtOnce <= end; row += kRowsAtOnce)
+      along_rows<kRowsAtOnce>(cursor.below(row), state, first, columns, false);
+    for (; row < end; ++row) along_rows<1>(cursor.below(row), state, first, columns, !tile.is_cached);
+    if constexpr (Summing) {
+      move_sums(state.recent_scale_sums, state.scale_sums + first, columns);
+      move_sums(state.recent_bias_sums, state.bias_sums + first, columns);
     }
   }
 }

@@ -21,6 +21,8 @@ struct BatchNormTile {
   Rows gate;
   Rows dx;
   Extent extent;
+  // Whether the tensors are small enough to be in the cores' own caches. It changes no bit.
+  bool is_cached;
 
   [[nodiscard]] bool is_packed() const {
     const auto packed = [&](const Rows& rows) {

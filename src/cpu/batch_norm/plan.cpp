@@ -22,6 +22,12 @@ constexpr Index kEnoughTasks = 128;
 // A task prepares its parameters and hands over its sums. These keep that to a few percent of its time.
 constexpr Index kLeastElements = 32768;
 constexpr Index kLeastElementsPerParameter = 128;
+constexpr Index kLeastRun = 4096;
+
+// So many tasks share out evenly on most machines.
+Index power_of_two_within(Index count) {
+  return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(count, 1))));
+}
 
 const ConstView* pointer_to(const std::optional<ConstView>& view) { return view ? &*view : nullptr; }
 
@@ -50,6 +56,13 @@ BatchNormPlan::BatchNormPlan(const BatchNormProblem& problem)
   Extent most = tiling_.extent();
   if (by_column_) most = {std::max(most.rows, kSumDepth), std::min(most.columns, kMostParameters)};
   if (by_row_) most.rows = std::min(most.rows, kMostParameters / parameters_of(most).columns);
+  if (by_row_ && !by_column_) {
+    // Groups have no sums to hand over, so they are better than parts while their runs of memory are long.
+    const Index channels = tiling_.rows().size;
+    const Index runs =
+        std::min(channels * most.columns / kLeastRun, element_count(problem.dy.shape()) / kLeastElements);
+    most.rows = std::min(most.rows, ceil_div(channels, power_of_two_within(runs)));
+  }
   tiling_.limit(most);
 
   const Axes grid = tiling_.grid();
@@ -63,8 +76,7 @@ BatchNormPlan::BatchNormPlan(const BatchNormProblem& problem)
   const Index per_group = element_count(problem.dy.shape()) / groups_.count();
   const Index worthwhile = per_group / std::max(kLeastElements, kLeastElementsPerParameter * width_);
   const Index parts = std::min({worthwhile, kEnoughTasks / groups_.count(), members_.count()});
-  // A power of two shares out evenly on most machines.
-  parts_ = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(parts, 1))));
+  parts_ = power_of_two_within(parts);
 }
 
 Index BatchNormPlan::choose_fold(const BatchNormProblem& problem) const {
