@@ -2,6 +2,7 @@
 // filter. A panel holds its taps in the order in which they are used, so the filter is read as one stream.
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/text.h"
@@ -35,7 +36,8 @@ double footprint(const Layer& layer, const Blocks& blocks, const Epilogue& epilo
 
 // Enough pixels to pay for reading the filter, and few enough to fit the cache and to leave no thread idle.
 Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call) {
-  constexpr Index kMostPixels = 256;  // Of each phase.
+  // Of each phase. Where a pixel is little work, more of them pay for starting a task.
+  const Index most_pixels = layer.taps() * layer.depth * panels.vectors() <= 32 ? 1024 : 256;
   constexpr Index kEnoughPixels = 48;
   constexpr Index kLeastPixels = 16;
   constexpr Index kFilterCost = 4;  // In pixels.
@@ -45,7 +47,7 @@ Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call)
   const Index least_rows = layer.rows.offsets.size() > 1 ? 4 * capped(layer.rows.target_step) : 1;
   std::optional<Blocks> best;
   double least = 0;
-  for (Index pixels = kMostPixels; pixels >= kLeastPixels; pixels = pixels * 3 / 4) {
+  for (Index pixels = most_pixels; pixels >= kLeastPixels; pixels = pixels * 3 / 4) {
     const Blocks blocks(layer, call.batch, std::min(pixels * phases, kMostTargets), least_rows);
     if (pixels > kEnoughPixels &&
         footprint(layer, blocks, call.epilogue) > static_cast<double>(cache_floats()) / 4)
@@ -94,7 +96,9 @@ class Run {
     Index phase;
     Range segments;
     Range depth;  // Its rows in a panel.
-    bool accumulate;
+    // The offsets of its taps.
+    Range rows;
+    Range columns;
   };
 
   // Where the sources and the sums of each pixel lie.
@@ -119,6 +123,11 @@ class Run {
   [[nodiscard]] bool is_shallow() const {
     return segments_.size() == 1 && layer_.kernels.is_shallow(panel_depth_) && !streams_;
   }
+  // A tile of one vector has no time for the lookahead's steps. It requests a stream of sources by itself.
+  [[nodiscard]] bool tile_requests_sources() const {
+    return is_far_ && panels_.vectors() == 1 && !window_ && layer_.taps() == 1 &&
+           layer_.depth % layer_.kernels.lanes == 0;
+  }
   [[nodiscard]] Index choose_bunch() const {
     if (!layer_.groups_start_on_vectors()) return 1;
     return std::clamp<Index>(bunch_channels(call_.epilogue) / panels_.most_floats(), 1, slabs_.most_panels());
@@ -141,21 +150,30 @@ class Run {
         const Index most =
             layer_.kernels.chunk_depth(std::ssize(down.taps) * std::ssize(across.taps) * layer_.depth);
         for (const Tap& a : down.taps) {
-          for (const Tap& b : across.taps) add_tap(phase, offset_of(a, b), most);
+          for (const Tap& b : across.taps) add_tap(phase, a, b, most);
         }
         ++phase;
       }
     }
   }
 
-  void add_tap(Index phase, Index source, Index chunk_depth) {
+  void add_tap(Index phase, const Tap& a, const Tap& b, Index chunk_depth) {
+    const auto include = [](Range& range, Index i) {
+      range = {std::min(range.begin, i), std::max(range.end, i + 1)};
+    };
+    Index source = offset_of(a, b);
     for (const Index end = source + layer_.depth; source < end;) {
-      const bool continues = !chunks_.empty() && chunks_.back().phase == phase;
-      if (!continues || chunks_.back().depth.size() == chunk_depth) {
+      if (chunks_.empty() || chunks_.back().phase != phase || chunks_.back().depth.size() == chunk_depth) {
         const Index row = chunks_.empty() ? 0 : chunks_.back().depth.end;
-        chunks_.push_back({phase, {std::ssize(segments_), std::ssize(segments_)}, {row, row}, continues});
+        chunks_.push_back({phase,
+                           {std::ssize(segments_), std::ssize(segments_)},
+                           {row, row},
+                           {a.offset, a.offset},
+                           {b.offset, b.offset}});
       }
       Chunk& chunk = chunks_.back();
+      include(chunk.rows, a.offset);
+      include(chunk.columns, b.offset);
       // Taps on neighbouring pixels make one segment, which matters where the channels are few.
       if (chunk.segments.size() == 0 || segments_.back().source + segments_.back().depth != source) {
         segments_.push_back({source, 0});
@@ -229,8 +247,7 @@ class Run {
     for (Index n = block.images.begin; n < block.images.end; ++n) {
       lookahead.push(call_.epilogue, block.box(n, layer_.targets_of(panels_, bunch)));
     }
-    // A tile of one vector has no loads to spare, and reads in place as a stream that the hardware follows.
-    if (task + 1 == tasks() || !is_far_ || (panels_.vectors() == 1 && !window_)) return;
+    if (task + 1 == tasks() || !is_far_ || tile_requests_sources()) return;
     const Index next_slab = (task + 1) % slabs_.size();
     const Block next = blocks_[(task + 1) / slabs_.size()];
     Block sources = next.sources(layer_);
@@ -267,7 +284,7 @@ class Run {
           const Panel& panel = panels_[i];
           const Range some{i, i + (is_shallow() ? panels_.alike({i, bunch.end}) : 1)};
           i = some.end;
-          multiply(some, sources + (panel.group * layer_.depth - channels.first),
+          multiply(block, some, sources + (panel.group * layer_.depth - channels.first),
                    sums + (panel.start - panels_[first].start) * layer_.kernels.lanes, list, lookahead);
         }
       }
@@ -294,7 +311,7 @@ class Run {
     }
   }
 
-  void multiply(Range some, const float* sources, float* sums, const PixelList& list,
+  void multiply(const Block& block, Range some, const float* sources, float* sums, const PixelList& list,
                 Lookahead& lookahead) const {
     const Index lanes = layer_.kernels.lanes;
     const Panel& panel = panels_[some.begin];
@@ -302,7 +319,14 @@ class Run {
     const float* const filter = call_.packed + panel.start * lanes * panel_depth_;
     constexpr Index kLeadPixels = 12;
     const bool fetches = is_far_ && in_place_ && some.size() == panels_.size();
+    // Chunks whose taps lie beyond these meet nothing but padding, as many do with a large dilation.
+    const Range rows = layer_.rows.offsets_that_reach(block.rows);
+    const Range columns = layer_.columns.offsets_that_reach(block.columns);
+    Index started = -1;  // The last phase that has sums.
     for (const Chunk& chunk : chunks_) {
+      const bool is_last = &chunk == &chunks_.back() || (&chunk + 1)->phase != chunk.phase;
+      const bool is_idle = !rows.meets(chunk.rows) || !columns.meets(chunk.columns);
+      if (is_idle && (started == chunk.phase || !is_last)) continue;
       const Index first = chunk.phase > 0 ? list.phase_ends[chunk.phase - 1] : 0;
       layer_.kernels.multiply(
           {.source = sources,
@@ -313,12 +337,13 @@ class Run {
            .panel = filter + chunk.depth.begin * panel.vectors * lanes,
            .vectors = panel.vectors,
            .segments = std::span(segments_).subspan(chunk.segments.begin, chunk.segments.size()),
-           .accumulate = chunk.accumulate,
+           .accumulate = std::exchange(started, chunk.phase) == chunk.phase,
            .streams = streams_,
            .lookahead = &lookahead,
            .panels = some.size(),
            .unused_lanes = in_place_ ? last.vectors * lanes - last.channels.size() : 0,
-           .lead = fetches ? kLeadPixels * layer_.width : 0});
+           .lead = fetches ? kLeadPixels * layer_.width : 0,
+           .source_lead = tile_requests_sources() ? 2 * kLeadPixels * layer_.depth : 0});
     }
   }
 

@@ -54,6 +54,13 @@ Tensor Filter::part(Index group, Index k, Index c) const {
   return result;
 }
 
+Tensor Filter::across_groups(Index group, Index k, Index c) const {
+  Tensor result = part(group, k, c);
+  result.row = weights_.row;
+  result.channel = group_stride_;
+  return result;
+}
+
 void Filter::load_taps(Tensor from, Index rows, Index channels, Patch to) const {
   Index height = layer_.rows.forward.taps;
   Index width = layer_.columns.forward.taps;
@@ -116,10 +123,10 @@ void Filter::load_windows(Index group, Range depth, Range channels, const Patch&
 }
 
 void Filter::load_across_groups(Range groups, Index k, Index c, float* to, Index tap_step) const {
-  Tensor from = part(groups.begin, k, c);
-  from.row = 0;
-  from.channel = group_stride_;
-  load_taps(from, 1, groups.size(), {to, 0, tap_step});
+  const Index columns = layer_.columns.forward.taps;
+  layer_.kernels.load(across_groups(groups.begin, k, c),
+                      {0, {0, layer_.rows.forward.taps}, {0, columns}, {0, groups.size()}},
+                      {to, columns * tap_step, tap_step});
   for (Index tap = 0; !scales_.empty() && tap < layer_.taps(); ++tap) {
     for (Index i = 0; i < groups.size(); ++i) {
       to[tap * tap_step + i] *= scales_[(groups.begin + i) * layer_.depth + k];

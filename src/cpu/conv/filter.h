@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,13 @@ class Filter {
   // to their target channel `c`.
   void load_across_groups(Range groups, Index k, Index c, float* to, Index tap_step) const;
 
+  // As the caller gave them.
+  [[nodiscard]] const Tensor& weights() const { return weights_; }
+  // One per source channel, or none.
+  [[nodiscard]] std::span<const float> scales() const { return scales_; }
+  // Unscaled, as an image of taps with a channel for each group from `group` on.
+  [[nodiscard]] Tensor across_groups(Index group, Index k, Index c) const;
+
  private:
   // From source channel `k` and target channel `c` of a group on, with a row for each source channel.
   [[nodiscard]] Tensor part(Index group, Index k, Index c) const;
@@ -46,7 +54,7 @@ class Filter {
   Index group_stride_;
   Index depth_stride_;
   Index width_stride_;
-  std::vector<float> scales_;  // One per source channel, or none.
+  std::vector<float> scales_;
 };
 
 }  // namespace retrograd::cpu::conv

@@ -20,6 +20,7 @@ struct Range {
 
   [[nodiscard]] Index size() const { return end > begin ? end - begin : 0; }
   [[nodiscard]] bool holds(Index i) const { return i >= begin && i < end; }
+  [[nodiscard]] bool meets(Range other) const { return begin < other.end && other.begin < end; }
 };
 
 // Piece `i` of [0, total), cut every `size`.
@@ -73,6 +74,11 @@ struct Axis {
   }
   [[nodiscard]] Index most_sources(Index targets) const {
     return (most_steps(targets) - 1) * source_step + offsets.size();
+  }
+  // The offsets at which a tap of `targets` may find a source.
+  [[nodiscard]] Range offsets_that_reach(Range targets) const {
+    const Range steps = steps_of(targets);
+    return {-(steps.end - 1) * source_step, source - steps.begin * source_step};
   }
   // A range of existing sources that holds all that `targets` read.
   [[nodiscard]] Range sources_of(Range targets) const;

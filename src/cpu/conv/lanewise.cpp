@@ -166,7 +166,9 @@ class Run {
     const Index growth = scheme_.planes * rows.source_step * layer_.columns.source_step;
     const Index halo = reads_in_place_ ? 1 : 3 * (rows.offsets.size() - 1) / rows.source_step + 1;
     const Index multiple = scheme_.stencil ? kStencils[*scheme_.stencil].rows : 1;
-    const Index least_rows = std::max(std::min(halo, kLargestStep) * rows.target_step, multiple);
+    // With one row of sources, long rows of targets matter more than whole steps.
+    const Index least_rows =
+        std::max(rows.source > 1 ? std::min(halo, kLargestStep) * rows.target_step : 1, multiple);
     Index pixels = rows.target * layer_.columns.target;
     if (!scheme_.stencil || !reads_in_place_ || !writes_in_place_) {
       pixels = std::min(pixels, std::max(cache_floats() / 4 / (pitch_ * growth),
@@ -209,6 +211,12 @@ class Run {
     const Index reach = scheme_.strip.most_pixels * sweep.interleave;
     strips.source.column = sweep.spacing * work.from.column;
     strips.sums.column = sweep.interleave * columns.target_step * work.to.column;
+    if (layer_.rows.source == 1 && layer_.rows.target == 1) {
+      // The strip to request lies beside this one, not below.
+      strips.source.row = scheme_.strip.most_pixels * strips.source.column;
+      strips.sums.row = scheme_.strip.most_pixels * strips.sums.column;
+      strips.fetches_sums = work.fetches_targets;
+    }
     for (Index start = vs.begin; start < vs.end; start += reach) {
       for (Index v = start; v < std::min(start + sweep.interleave, vs.end); ++v) {
         strips.pixels = std::min(ceil_div(vs.end - v, sweep.interleave), scheme_.strip.most_pixels);

@@ -21,7 +21,7 @@ constexpr double kMostWindowFloats = 1 << 20;
 Index halo_of(const Axis& axis) { return axis.offsets.size() - 1; }
 Index steps_in(const Axis& axis) { return ceil_div(axis.target, axis.target_step); }
 
-// A task takes enough groups to fill a vector of a channels-last tensor.
+// A task takes enough groups to fill a vector of a tensor, between the costs of the two layouts.
 Index slab_groups(const Layer& layer) { return std::min(layer.groups, layer.kernels.lanes / layer.width); }
 
 // A block's size in steps of the stride.
@@ -178,15 +178,24 @@ class Run {
     if (!epilogue.is_bypassed()) kernels.finish(epilogue, box, pixels);
   }
 
-  void compute(Index task, std::byte* scratch) const {
-    const auto next = [&task](Index count) { return std::exchange(task, task / count) % count; };
+  struct Task {
+    Block block;
+    Range groups;
+  };
+
+  [[nodiscard]] Task task_of(Index number) const {
+    const auto next = [&number](Index count) { return std::exchange(number, number / count) % count; };
     const auto next_piece = [&](const Axis& axis, Index steps) {
       return piece(next(ceil_div(steps_in(axis), steps)), steps * axis.target_step, axis.target);
     };
     const Range groups = piece(next(slabs_), slab_, layer_.groups);
     const Range columns = next_piece(layer_.columns, steps_.columns);
     const Range rows = next_piece(layer_.rows, steps_.rows);
-    const Block block{{task, task + 1}, rows, columns};
+    return {{{number, number + 1}, rows, columns}, groups};
+  }
+
+  void compute(Index number, std::byte* scratch) const {
+    const auto [block, groups] = task_of(number);
     const Span channels{groups.begin * layer_.width, groups.size() * layer_.width};
     float* const sums = sums_.in(scratch);
     stage(block, layer_.sources_of(groups), sources_.in(scratch));
@@ -195,7 +204,7 @@ class Run {
       multiply(block, groups.begin + i, sources_.in(scratch) + i * layer_.depth * source_plane_,
                sums + i * layer_.width * sum_plane_);
     }
-    finish(block.box(task, channels), sums, spare_.in(scratch));
+    finish(block.box(block.images.begin, channels), sums, spare_.in(scratch));
   }
 
   const Layer& layer_;
@@ -234,7 +243,9 @@ class Rowwise final : public Algorithm {
     const double arithmetic = vectors * real(terms_) * std::max(0.55 * real(layer_.width), 1.1);
     const double sources = real((steps.rows + halo_of(layer_.rows)) * layer_.depth) *
                            (real((steps.columns + halo_of(layer_.columns)) / layer_.kernels.lanes) + 6);
-    const double moves = 5 * sources + 6 * vectors * phases * real(layer_.width);
+    const Index slab = slab_groups(layer_);
+    const double moves = move_cycles(slab * layer_.depth) * sources +
+                         (1 + move_cycles(slab * layer_.width)) * vectors * phases * real(layer_.width);
     const Index blocks =
         ceil_div(steps_in(layer_.rows), steps.rows) * ceil_div(steps_in(layer_.columns), steps.columns);
     return real(layer_.batch * layer_.groups) * real(blocks) * (arithmetic + moves + 60 * phases);
@@ -263,6 +274,15 @@ class Rowwise final : public Algorithm {
   void run(const Call& call) const override { Run(layer_, call)(); }
 
  private:
+  // To bring a vector of one of so many planes from or to a channels-last tensor.
+  [[nodiscard]] double move_cycles(Index planes) const {
+    if (planes == 1) return 2;
+    const bool interleaves = planes <= 4 || planes == 8;
+    return interleaves ? 4
+                       : 4.5 * static_cast<double>(round_up(planes, layer_.kernels.lanes)) /
+                             static_cast<double>(planes);
+  }
+
   float* pack_phase(const Patch& windows, const Phase& down, const Phase& across, float* to) const {
     for (Index k = 0; k < layer_.depth; ++k) {
       for (const Tap& a : down.taps) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cpu/conv/algorithm.h"
+#include "cpu/conv/covering.h"
 #include "cpu/conv/kernels/rowwise.h"
 #include "cpu/conv/tasks.h"
 
@@ -16,6 +17,10 @@ constexpr Index kMostPixels = 256;
 constexpr Index kMostFloats = 1 << 20;
 
 Index pixels_of(const Layer& layer) { return layer.batch * layer.rows.source * layer.columns.source; }
+
+bool is_one_product_each(const Layer& layer) {
+  return layer.groups > 1 && layer.width == 1 && layer.depth == 1 && covers_its_input(layer);
+}
 
 // The rows of the filter that are summed from zero. More pixels need more, to pay for storing the sums.
 Index chunk_of(const Layer& layer) { return std::min<Index>(pixels_of(layer) > 8 ? 32 : 16, layer.depth); }
@@ -154,9 +159,14 @@ class Unpacked final : public Algorithm {
   [[nodiscard]] double cycles() const override {
     const auto real = [](Index count) { return static_cast<double>(count); };
     const Index lanes = layer_.kernels.lanes;
+    if (is_one_product_each(layer_))
+      return real(layer_.taps() * ceil_div(layer_.groups, lanes)) *
+             (real(lanes) * kCyclesPerFarFloat + 2 * real(layer_.batch));
     const double vectors = real(ceil_div(layer_.taps() * layer_.width, lanes));
     const double pixels = real(pixels_of(layer_));
     const double per_row = vectors * (real(lanes) * kCyclesPerFarFloat + 0.75 * pixels) + 4 * pixels;
+    if (layer_.groups == 1 && covers_its_input(layer_))
+      return real(layer_.depth) * per_row + 2 * pixels * vectors;
     const double windows = pixels * (4 * vectors + real(10 * layer_.rows.forward.taps + 100));
     const double images =
         5 * real(layer_.batch * layer_.rows.target * layer_.columns.target) *
@@ -171,7 +181,11 @@ class Unpacked final : public Algorithm {
   [[nodiscard]] std::string describe() const override { return "direct, from the unpacked filter"; }
 
   void pack(const Filter& /*filter*/, float* /*packed*/, const Team& /*team*/) const override {}
-  void run(const Call& call) const override { Run(layer_, call)(); }
+  void run(const Call& call) const override {
+    if (covers_its_input(layer_) && is_flat(layer_, call)) return run_flat(layer_, call, chunk_of(layer_));
+    if (is_one_product_each(layer_)) return run_scaled_copies(layer_, call);
+    Run(layer_, call)();
+  }
 
  private:
   const Layer& layer_;
@@ -180,9 +194,10 @@ class Unpacked final : public Algorithm {
 }  // namespace
 
 std::unique_ptr<Algorithm> make_unpacked(const Layer& layer) {
-  if (layer.direction == Direction::forward || layer.rows.phases.empty() || layer.columns.phases.empty() ||
-      pixels_of(layer) > kMostPixels)
+  if (layer.direction == Direction::forward || layer.rows.phases.empty() || layer.columns.phases.empty())
     return nullptr;
+  if (is_one_product_each(layer)) return std::make_unique<Unpacked>(layer);
+  if (pixels_of(layer) > kMostPixels) return nullptr;
   const Index most = kMostFloats / slab_of(layer, 1);
   const bool fits = layer.taps() <= most / (pixels_of(layer) + chunk_of(layer)) &&
                     layer.rows.target * layer.columns.target <= most;

@@ -27,6 +27,7 @@ Channels any_channels(Random& random, ConvFamily family) {
     return {random.pick<Index>({1, 1, 1, 2, 18}), random.pick<Index>({1, 1, 1, 2, 3, 16, 70}),
             random.pick<Index>({1, 2, 5, 12, 130, 260})};
   }
+  if (family == ConvFamily::covering && random.chance(0.4)) return {any_width(random), 1, 1};
   if (family == ConvFamily::depthwise) {
     return {random.chance(0.1) ? random.between(250, 300) : any_width(random), 1,
             random.pick<Index>({1, 1, 1, 2, 3})};
@@ -57,6 +58,7 @@ AxisShape any_axis(Random& random, ConvFamily family) {
       0};
   if (family == ConvFamily::pointwise) axis.taps = 1;
   if (family == ConvFamily::three_by_three) std::tie(axis.taps, axis.stride) = std::pair(3, 1);
+  if (family == ConvFamily::covering) return {axis.taps, axis.taps, axis.stride, 1, 0, 0};
   const Index window = (axis.taps - 1) * axis.dilation + 1;
   if (random.chance(0.5)) {
     axis.before = axis.after = window / 2;

@@ -25,6 +25,7 @@ enum class ConvFamily : std::uint8_t {
   three_by_three,
   few_channels,
   large_filter,
+  covering,
   depthwise,
   narrow_groups
 };

@@ -45,6 +45,7 @@ struct Product {
   Index panels = 1;
   Index unused_lanes = 0;  // At the end of the last panel. Their places in `sums` are not touched.
   Index lead = 0;          // With several panels: how many floats ahead to request sums that have no gaps.
+  Index source_lead = 0;   // With one vector: likewise for the sources.
 };
 
 // 6 pixels x 4 vectors: 24 sums, 4 filter vectors and a broadcast, in 32 registers; 6 x 2 or 4 x 3 in 16.
@@ -76,6 +77,8 @@ struct TileKernels {
   void (*add_runs)(const float* from, Index from_step, float* to, Index to_step, Index count, Index length);
   // Multiplies row i of `rows` packed rows of `vectors` by factors[i].
   void (*scale_rows)(float* data, Index rows, Index vectors, const float* factors);
+  // For a row of `pixels`: to = from * factors + 0, with a factor for each channel.
+  void (*scale_channels)(const Patch& from, const Patch& to, Index pixels, std::span<const float> factors);
 };
 
 // ---- The loader and the epilogue

@@ -4,6 +4,7 @@
 
 #include "cpu/conv/kernels/kernels.h"
 #include "cpu/targets.h"
+#include "cpu/tiles/prefetch.h"
 
 #define HWY_TARGET_INCLUDE "cpu/conv/kernels/tile.cpp"
 #include <hwy/foreach_target.h>
@@ -77,25 +78,34 @@ HWY_INLINE void tile(const Product& product, Index first, Ahead& ahead) {
     for (int p = 0; p < Pixels; ++p) __builtin_prefetch(product.sums + product.sum_offsets[first + p]);
   }
   const float* filter = product.panel;
-  for (const conv::Segment& segment : product.segments) {
-    const float* sources[Pixels];
+  const float* sources[Pixels];
+  RETROGRAD_UNROLL
+  for (int p = 0; p < Pixels; ++p)
+    sources[p] = product.source + (product.source_offsets[first + p] + product.segments[0].source);
+  Index origin = product.segments[0].source;  // Where they stand.
+  const auto move_to = [&](Index place) HWY_ATTR {
     RETROGRAD_UNROLL
-    for (int p = 0; p < Pixels; ++p) {
-      sources[p] = product.source + (product.source_offsets[first + p] + segment.source);
-    }
+    for (int p = 0; p < Pixels; ++p) asm("" : "=r"(sources[p]) : "0"(sources[p] + (place - origin)));
+    origin = place;
+  };
+  for (const conv::Segment& segment : product.segments) {
     Index depth = segment.depth;
     if constexpr (Vectors == 1) {
       // With a load for each multiplication, there is no time for a loop. Moving pointers spare the indexing.
+      if (depth >= kLanes) move_to(segment.source);
       for (; depth >= kLanes; depth -= kLanes) {
         for (ahead.until_step -= kLanes; HWY_UNLIKELY(ahead.until_step < 0);)
           ahead.until_step += product.lookahead->step();
+        if (product.source_lead != 0) {
+          RETROGRAD_UNROLL
+          for (int p = 0; p < Pixels; ++p) prefetch(sources[p], product.source_lead * conv::kFloatBytes);
+        }
         RETROGRAD_UNROLL
         for (Index i = 0; i < kLanes; ++i, filter += kLanes) multiply_add(sources, i, filter, sums);
-        RETROGRAD_UNROLL
-        for (int p = 0; p < Pixels; ++p) asm("" : "=r"(sources[p]) : "0"(sources[p] + kLanes));
+        move_to(origin + kLanes);
       }
     }
-    Index k = 0;
+    Index k = segment.source + (segment.depth - depth) - origin;
     while (depth >= kUnroll) {
       while (ahead.until_step <= 0) ahead.until_step += product.lookahead->step();
       const Index stretch = std::min(ahead.until_step + kUnroll - 1, depth) & -kUnroll;
@@ -213,7 +223,24 @@ void scale_rows(float* data, Index rows, Index vectors, const float* factors) {
   }
 }
 
-conv::TileKernels tile_table() { return {kLanes, kRegisters, multiply<>, add_runs, scale_rows}; }
+void scale_channels(const conv::Patch& from, const conv::Patch& to, Index pixels,
+                    std::span<const float> factors) {
+  const Index whole = std::ssize(factors) / kLanes * kLanes;
+  for (Index x = 0; x < pixels; ++x) {
+    const float* const source = from.at(0, x).data;
+    float* const target = to.at(0, x).data;
+    const auto step = [&](Index c, auto... count) HWY_ATTR {
+      store(hn::MulAdd(load(source + c, count...), load(&factors[c], count...), zero()), target + c,
+            count...);
+    };
+    for (Index c = 0; c < whole; c += kLanes) step(c);
+    if (whole < std::ssize(factors)) step(whole, std::ssize(factors) - whole);
+  }
+}
+
+conv::TileKernels tile_table() {
+  return {kLanes, kRegisters, multiply<>, add_runs, scale_rows, scale_channels};
+}
 
 }  // namespace
 }  // namespace retrograd::cpu::HWY_NAMESPACE
