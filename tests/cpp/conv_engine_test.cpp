@@ -174,6 +174,7 @@ INSTANTIATE_TEST_SUITE_P(
         Engine{"Unpacked", conv::make_unpacked, any_family, 0, false},
         Engine{"Covering", conv::make_unpacked, [](Random&) { return ConvFamily::covering; }, 0, false},
         Engine{"Rowwise", conv::make_rowwise, any_family, 0},
+        Engine{"RowwiseFewChannels", conv::make_rowwise, [](Random&) { return ConvFamily::image; }, 0},
         Engine{"Sheets", conv::make_sheets, [](Random&) { return ConvFamily::depthwise; }, 0},
         Engine{"Depthwise", conv::make_lanewise, [](Random&) { return ConvFamily::depthwise; }, 0},
         Engine{"NarrowGroups", conv::make_lanewise, [](Random&) { return ConvFamily::narrow_groups; }, 0}),

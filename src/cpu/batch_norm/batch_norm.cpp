@@ -1,10 +1,10 @@
 #include "cpu/batch_norm/batch_norm.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
-#include "core/parallel.h"
-#include "core/scratch.h"
+#include "core/scratch_map.h"
 #include "cpu/batch_norm/kernels.h"
 #include "cpu/batch_norm/plan.h"
 
@@ -24,35 +24,49 @@ void add_to(double* sums, const double* terms, Index count) {
   std::transform(sums, sums + count, terms, sums, std::plus<>());
 }
 
+// The arrays of BatchNormState and PackedParameters, and a tile's staged operands.
+struct Arrays {
+  // Kernels run up to a vector past the end.
+  explicit Arrays(const BatchNormPlan& plan) : pitch(round_up(plan.width(), 16) + 16) {
+    for (Slot<double>& slot : sums) slot = map.add<double>(pitch);
+    for (Slot<float>& slot : floats) slot = map.add<float>(pitch);
+    for (Slot<std::byte>& slot : packed) slot = map.add<std::byte>(pitch * Index{sizeof(float)});
+    staging = map.add<std::byte>(plan.tiling().staging_bytes());
+  }
+
+  Index pitch;
+  ScratchMap map;
+  std::array<Slot<double>, 2> sums;
+  std::array<Slot<float>, 5> floats;
+  std::array<Slot<std::byte>, 3> packed;
+  Slot<std::byte> staging;
+};
+
 // One group's parameters and sums, in a worker's scratch.
 class Group {
  public:
-  static Index scratch_bytes(const BatchNormPlan& plan) {
-    return kArrays * pitch_of(plan) * Index{sizeof(float)} + plan.tiling().staging_bytes();
-  }
-
   Group(const BatchNormProblem& problem, const BatchNormPlan& plan, const BatchNormKernels& kernels,
-        Index number, std::byte* scratch)
+        const Arrays& arrays, Index number, std::byte* scratch)
       : problem_(problem),
         plan_(plan),
         kernels_(kernels),
         first_(plan.tiling().tile_at(plan.groups().locate(number))),
         parameters_(plan.parameters_of(first_.extent)),
-        count_(parameters_.rows * parameters_.columns) {
-    const Index pitch = pitch_of(plan);
-    const auto floats = [&](Index array) { return reinterpret_cast<float*>(scratch) + array * pitch; };
-    const auto bytes = [&](Index array) { return reinterpret_cast<std::byte*>(floats(array)); };
-    const auto sums = [&](Index array) { return reinterpret_cast<double*>(floats(array)); };
-    if (wants_sums(problem)) std::fill(bytes(0), bytes(6), std::byte{0});
-    state_ = {.mean = floats(6),
-              .reciprocal = floats(7),
-              .factor = floats(8),
-              .scale_sums = sums(0),
-              .bias_sums = sums(2),
-              .recent_scale_sums = floats(4),
-              .recent_bias_sums = floats(5)};
-    packed_ = {bytes(9), bytes(10), bytes(11)};
-    staging_ = bytes(kArrays);
+        count_(parameters_.rows * parameters_.columns),
+        state_{.mean = arrays.floats[0].in(scratch),
+               .reciprocal = arrays.floats[1].in(scratch),
+               .factor = arrays.floats[2].in(scratch),
+               .scale_sums = arrays.sums[0].in(scratch),
+               .bias_sums = arrays.sums[1].in(scratch),
+               .recent_scale_sums = arrays.floats[3].in(scratch),
+               .recent_bias_sums = arrays.floats[4].in(scratch)},
+        packed_{arrays.packed[0].in(scratch), arrays.packed[1].in(scratch), arrays.packed[2].in(scratch)},
+        staging_(arrays.staging.in(scratch)) {
+    if (wants_sums(problem)) {
+      for (double* sums : {state_.scale_sums, state_.bias_sums}) std::fill_n(sums, arrays.pitch, 0.0);
+      for (float* sums : {state_.recent_scale_sums, state_.recent_bias_sums})
+        std::fill_n(sums, arrays.pitch, 0.0F);
+    }
     pack(kMean, packed_.mean);
     pack(kVariance, packed_.variance);
     pack(kScale, packed_.scale);
@@ -96,11 +110,6 @@ class Group {
   }
 
  private:
-  // Counted in floats: two of doubles, five of floats, and the three packed parameters.
-  static constexpr Index kArrays = 12;
-  // Kernels run up to a vector past the end.
-  static Index pitch_of(const BatchNormPlan& plan) { return round_up(plan.width(), 16) + 16; }
-
   void pack(int operand, std::byte* to) const {
     // Folded parameters have a row stride of 0, so more rows repeat them.
     copy_block(plan_.tiling().block(first_, operand), {to, parameters_.columns, 1},
@@ -144,9 +153,9 @@ class Group {
   Tile first_;
   Extent parameters_;
   Index count_;
-  BatchNormState state_{};
-  PackedParameters packed_{};
-  std::byte* staging_ = nullptr;
+  BatchNormState state_;
+  PackedParameters packed_;
+  std::byte* staging_;
 };
 
 }  // namespace
@@ -160,7 +169,8 @@ void batch_norm_grad(const BatchNormProblem& problem, Executor* executor) {
   const Index groups = plan.groups().count();
   const Index parts = plan.parts();
   const bool split = parts > 1 && wants_sums(problem);
-  const Index scratch_bytes = Group::scratch_bytes(plan);
+  const Arrays arrays(plan);
+  const Index scratch_bytes = arrays.map.bytes();
   const Index part_size = 2 * plan.width() / plan.fold();
   // The calling thread's own scratch, then each part's sums.
   const Scratch shared(split ? scratch_bytes + groups * parts * part_size * Index{sizeof(double)} : 0);
@@ -169,13 +179,13 @@ void batch_norm_grad(const BatchNormProblem& problem, Executor* executor) {
   };
 
   const Team team(executor, kNanosecondsPerElement * static_cast<double>(element_count(problem.dy.shape())));
-  team.run(groups * parts, scratch_bytes, [&](Index task, std::byte* scratch) {
-    Group group(problem, plan, kernels, task / parts, scratch);
+  arrays.map.run(team, groups * parts, [&](Index task, std::byte* scratch) {
+    Group group(problem, plan, kernels, arrays, task / parts, scratch);
     group.run(task % parts);
     split ? group.save_sums(saved(task)) : group.write_sums();
   });
   for (Index number = 0; split && number < groups; ++number) {
-    Group group(problem, plan, kernels, number, shared.data());
+    Group group(problem, plan, kernels, arrays, number, shared.data());
     for (Index part = 0; part < parts; ++part) group.add_saved_sums(saved(number * parts + part));
     group.write_sums();
   }

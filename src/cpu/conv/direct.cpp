@@ -36,8 +36,9 @@ double footprint(const Layer& layer, const Blocks& blocks, const Epilogue& epilo
 
 // Enough pixels to pay for reading the filter, and few enough to fit the cache and to leave no thread idle.
 Blocks choose_blocks(const Layer& layer, const Panels& panels, const Call& call) {
-  // Of each phase. Where a pixel is little work, more of them pay for starting a task.
-  const Index most_pixels = layer.taps() * layer.depth * panels.vectors() <= 32 ? 1024 : 256;
+  // Of each phase. More of them pay for a task where a pixel is little work, and for a signal's long halo.
+  const bool is_light = layer.taps() * layer.depth * panels.vectors() <= 32;
+  const Index most_pixels = is_light || layer.columns.offsets.size() > 128 ? 1024 : 256;
   constexpr Index kEnoughPixels = 48;
   constexpr Index kLeastPixels = 16;
   constexpr Index kFilterCost = 4;  // In pixels.

@@ -17,11 +17,23 @@ constexpr Index kMostPhases = 256;
 // For the sources of the smallest block, which large dilations would make of any size.
 constexpr double kMostWindowFloats = 1 << 20;
 
+// So many targets at a time are interleaved within the first-level cache.
+constexpr Index kNearFloats = 4096;
+
 // How many more sources than steps a block has along an axis.
 Index halo_of(const Axis& axis) { return axis.offsets.size() - 1; }
 Index steps_in(const Axis& axis) { return ceil_div(axis.target, axis.target_step); }
 
-// A task takes enough groups to fill a vector of a tensor, between the costs of the two layouts.
+// The margins of a row are so short that a call to clear each would cost more than the row does.
+constexpr Index kLineFloats = kCacheLine / kFloatBytes;
+void clear_lines(float* row, Index begin, Index end) {
+  for (Index x = begin / kLineFloats * kLineFloats; x < end; x += kLineFloats) {
+    std::fill_n(row + x, kLineFloats, 0.0F);
+    asm volatile("");  // Or the compiler makes that call of the loop.
+  }
+}
+
+// A task takes enough groups to fill a vector of a channels-last tensor.
 Index slab_groups(const Layer& layer) { return std::min(layer.groups, layer.kernels.lanes / layer.width); }
 
 // A block's size in steps of the stride.
@@ -32,7 +44,7 @@ struct Steps {
 
 // Long rows, and enough of both to pay for the halo.
 Steps largest_block(const Layer& layer) {
-  constexpr Index kBlockFloats = 24576;
+  constexpr Index kBlockFloats = 49152;
   const Index lanes = layer.kernels.lanes;
   const Index per_step =
       slab_groups(layer) * (layer.depth + layer.width * layer.rows.target_step * layer.columns.target_step);
@@ -53,15 +65,17 @@ class Run {
         slab_(slab_groups(layer)),
         slabs_(ceil_div(layer.groups, slab_)),
         steps_(choose_steps()),
-        source_row_(spread_pitch(round_up(steps_.columns + halo_of(layer.columns), lanes_))),
+        source_row_(spread_pitch(round_up(steps_.columns + halo_of(layer.columns), kLineFloats))),
         source_plane_(spread_pitch((steps_.rows + halo_of(layer.rows)) * source_row_)),
         sum_row_(steps_.columns * layer.columns.target_step),
-        sum_plane_(spread_pitch(steps_.rows * layer.rows.target_step * sum_row_)) {
+        sum_plane_(spread_pitch(steps_.rows * layer.rows.target_step * sum_row_)),
+        near_rows_(std::max<Index>(kNearFloats / (slab_ * layer.width * sum_row_), 1)) {
     list_offsets();
-    const Index floats = slab_ * layer.width * sum_plane_ + kSlack;
+    const Index channels = slab_ * layer.width;
     sources_ = scratch_.add<float>(slab_ * layer.depth * source_plane_);
-    sums_ = scratch_.add<float>(floats);
-    spare_ = scratch_.add<float>(floats);
+    sums_ = scratch_.add<float>(channels * sum_plane_ + kSlack);
+    planes_ = scratch_.add<float>(channels * near_rows_ * sum_row_ + kSlack);
+    pixels_ = scratch_.add<float>(channels * near_rows_ * sum_row_ + kSlack);
   }
 
   void operator()() const {
@@ -117,8 +131,8 @@ class Run {
     for (Index c = 0; c < channels.count; ++c) {
       for (Index y = 0; y < rows; ++y) {
         float* const row = planes.at(y, c).data;
-        std::fill(row, row + (down.holds(y) ? across.begin : across.end), 0.0F);
-        std::fill(row + across.end, row + source_row_, 0.0F);
+        clear_lines(row, 0, down.holds(y) ? across.begin : across.end);
+        clear_lines(row, across.end, source_row_);
       }
     }
     if (across.size() == 0) return;
@@ -153,27 +167,28 @@ class Run {
     }
   }
 
-  void finish(const Box& box, float* sums, float* spare) const {
+  void finish(const Box& box, float* sums, std::byte* scratch) const {
     const Kernels& kernels = layer_.kernels;
     const Epilogue& epilogue = call_.epilogue;
     const Span rows{0, box.rows.count};
+    Patch planes{sums, sum_row_, sum_plane_};
     if (const Index step = layer_.columns.target_step; step > 1) {
+      planes = {planes_.in(scratch), sum_row_, near_rows_ * sum_row_};
       for (Index c = 0; c < box.channels.count; ++c) {
         const Tensor phases(Patch{sums + c * sum_plane_, sum_row_, steps_.columns});
         kernels.load(phases.by_planes(), {0, rows, {0, steps_.columns}, {0, step}},
-                     {spare + c * sum_plane_, sum_row_, step});
+                     {planes.at(0, c).data, sum_row_, step});
       }
-      std::swap(sums, spare);
     }
-    const Patch planes{sums, sum_row_, sum_plane_};
     if (!epilogue.is_for_layers() && epilogue.target.column == element_size(epilogue.target.dtype)) {
       return kernels.finish(
           {epilogue.target.by_planes(), epilogue.add.by_planes(), epilogue.gate.by_planes()},
           {box.image, box.rows, box.channels, box.columns}, planes);
     }
     const Index channels = box.channels.count;
-    const Patch pixels = epilogue.is_bypassed() ? epilogue.target.patch(box)
-                                                : Patch{spare, box.columns.count * channels, channels};
+    const Patch pixels = epilogue.is_bypassed()
+                             ? epilogue.target.patch(box)
+                             : Patch{pixels_.in(scratch), box.columns.count * channels, channels};
     kernels.load(Tensor(planes).by_planes(), {0, rows, {0, box.columns.count}, {0, channels}}, pixels);
     if (!epilogue.is_bypassed()) kernels.finish(epilogue, box, pixels);
   }
@@ -204,7 +219,11 @@ class Run {
       multiply(block, groups.begin + i, sources_.in(scratch) + i * layer_.depth * source_plane_,
                sums + i * layer_.width * sum_plane_);
     }
-    finish(block.box(block.images.begin, channels), sums, spare_.in(scratch));
+    for (Index y = 0; y < block.rows.size(); y += near_rows_) {
+      Box box = block.box(block.images.begin, channels);
+      box.rows = {block.rows.begin + y, std::min(near_rows_, block.rows.size() - y)};
+      finish(box, sums + y * sum_row_, scratch);
+    }
   }
 
   const Layer& layer_;
@@ -219,6 +238,7 @@ class Run {
   Index source_plane_;
   Index sum_row_;
   Index sum_plane_;
+  Index near_rows_;  // Of targets, finished together.
   std::vector<Index> source_offsets_;
   std::vector<Index> sum_offsets_;
   std::vector<Index> taps_;  // Phase after phase.
@@ -226,7 +246,8 @@ class Run {
   ScratchMap scratch_;
   Slot<float> sources_;
   Slot<float> sums_;
-  Slot<float> spare_;
+  Slot<float> planes_;  // With the phases interleaved,
+  Slot<float> pixels_;  // and the channels too.
 };
 
 class Rowwise final : public Algorithm {
@@ -240,7 +261,7 @@ class Rowwise final : public Algorithm {
     const double vectors = real(steps.rows * steps.columns / layer_.kernels.lanes);
     const double phases = real(layer_.rows.target_step * layer_.columns.target_step);
     // With one or two channels, the tile waits for loads that straddle cache lines.
-    const double arithmetic = vectors * real(terms_) * std::max(0.55 * real(layer_.width), 1.1);
+    const double arithmetic = vectors * real(terms_) * std::max(0.6 * real(layer_.width), 1.1);
     const double sources = real((steps.rows + halo_of(layer_.rows)) * layer_.depth) *
                            (real((steps.columns + halo_of(layer_.columns)) / layer_.kernels.lanes) + 6);
     const Index slab = slab_groups(layer_);
@@ -279,7 +300,7 @@ class Rowwise final : public Algorithm {
     if (planes == 1) return 2;
     const bool interleaves = planes <= 4 || planes == 8;
     return interleaves ? 4
-                       : 4.5 * static_cast<double>(round_up(planes, layer_.kernels.lanes)) /
+                       : 7 * static_cast<double>(round_up(planes, layer_.kernels.lanes)) /
                              static_cast<double>(planes);
   }
 

@@ -317,10 +317,7 @@ class Scatter final : public Algorithm {
     const Index runs = columns.dilation == 1 ? layer_.rows.forward.taps : layer_.taps();
     const double per_run = 2 + 2.5 * real(ceil_div(scheme_.window_floats / runs, layer_.kernels.lanes)) +
                            40 / real(scheme_.most_sources);
-    // The last term transposes the sources, as one of the two layouts needs.
-    const double per_source = real(layer_.depth + 6) * scheme_.panels.cycles() +
-                              real(slabs * runs) * per_run +
-                              3 * real(slabs * layer_.depth) / real(layer_.kernels.lanes);
+    const double per_source = real(layer_.depth + 6) * scheme_.panels.cycles() + real(slabs * runs) * per_run;
     const double sources =
         real(layer_.rows.source) * real(columns.output + (scheme_.across - 1) * shared_sources(columns));
     // A slab that is not all of a pixel is finished pixel by pixel.

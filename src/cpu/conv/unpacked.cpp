@@ -172,7 +172,7 @@ class Unpacked final : public Algorithm {
         5 * real(layer_.batch * layer_.rows.target * layer_.columns.target) *
         (layer_.groups > 1 ? real(ceil_div(layer_.width, lanes)) : real(layer_.width) / real(lanes));
     // Only the channels are shared among threads.
-    const double alone = layer_.groups == 1 && layer_.width <= lanes ? 2 : 1;
+    const double alone = layer_.groups == 1 && layer_.width <= lanes ? 1.5 : 1;
     return alone * real(layer_.groups) * (real(layer_.depth) * per_row + windows + images);
   }
   [[nodiscard]] Index packed_floats() const override { return 0; }

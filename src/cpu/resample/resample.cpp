@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "core/buffer.h"
-#include "core/parallel.h"
+#include "core/scratch_map.h"
 #include "cpu/resample/kernels.h"
 #include "cpu/resample/plan.h"
 
 namespace retrograd::cpu {
 namespace {
 
+constexpr Index kFloat = sizeof(float);
 constexpr double kNanosecondsPerElement = 0.15;
 // Within this, a float32 sum stays good to about five digits at worst.
 constexpr Index kLongestSum = 4096;
@@ -19,22 +20,28 @@ bool is_packed(const Block& block, Extent extent) {
          (extent.rows <= 1 || block.row_stride == extent.columns);
 }
 
+struct Arrays {
+  // A window may read two vectors beyond the buffer.
+  explicit Arrays(const ResamplePlan& plan)
+      : buffer(map.add<std::byte>(plan.batch() * plan.pitch() * kFloat + 2 * kCacheLine)),
+        staging(map.add<std::byte>(plan.pitch() * kFloat)) {}
+
+  ScratchMap map;
+  Slot<std::byte> buffer;
+  Slot<std::byte> staging;  // One row.
+};
+
 // Computes a batch of rows of one strip at a time, in one worker's scratch.
 class Worker {
  public:
-  // The buffer, the two vectors that a window may read beyond it, and a row for staging.
-  static Index scratch_bytes(const ResamplePlan& plan) {
-    return staging_offset(plan) + plan.pitch() * kFloat;
-  }
-
   Worker(const ResampleProblem& problem, const ResamplePlan& plan, const ResampleKernels& kernels,
-         std::byte* scratch)
+         const Arrays& arrays, std::byte* scratch)
       : dy_(problem.dy),
         dx_(problem.dx),
         plan_(plan),
         kernels_(kernels),
-        buffer_{scratch, plan.pitch()},
-        staging_(scratch + staging_offset(plan)) {}
+        buffer_{arrays.buffer.in(scratch), plan.pitch()},
+        staging_(arrays.staging.in(scratch)) {}
 
   // `slice` counts through the depths, and then the planes.
   void run(Index slice, const Strip& strip, Range rows) {
@@ -55,11 +62,6 @@ class Worker {
   }
 
  private:
-  static constexpr Index kFloat = sizeof(float);
-  static Index staging_offset(const ResamplePlan& plan) {
-    return round_up(plan.batch() * plan.pitch() * kFloat, kCacheLine) + 2 * kCacheLine;
-  }
-
   // One row of the strip: its positions by its channels.
   [[nodiscard]] Block block_of(const ConstView& view, Index offset, Range positions,
                                Index ResampleAxis::*stride) const {
@@ -178,6 +180,7 @@ bool has_short_sums(const ResampleProblem& problem) {
 void resample_grad(const ResampleProblem& problem, Executor* executor) {
   const ResampleKernels kernels = resample_kernels(active_isa(), problem.dx.dtype());
   const ResamplePlan plan(problem, kernels.lanes);
+  const Arrays arrays(plan);
   Index slices = plan.planes().count();
   for (const ResampleAxis& depth : plan.depths()) slices *= depth.size;
   const Index batches = ceil_div(plan.rows().size, plan.batch());
@@ -190,8 +193,8 @@ void resample_grad(const ResampleProblem& problem, Executor* executor) {
     // Batches follow one another down a strip, so the rows of dy that two of them share are still in cache.
     const Index units = slices * std::ssize(strips) * batches;
     const Index piece = ceil_div(units, Index{16} * team.size());
-    team.run(ceil_div(units, piece), Worker::scratch_bytes(plan), [&](Index task, std::byte* scratch) {
-      Worker worker(problem, plan, kernels, scratch);
+    arrays.map.run(team, ceil_div(units, piece), [&](Index task, std::byte* scratch) {
+      Worker worker(problem, plan, kernels, arrays, scratch);
       for (Index unit = task * piece; unit < std::min(units, (task + 1) * piece); ++unit) {
         const Index row = unit % batches * plan.batch();
         worker.run(unit / batches / std::ssize(strips), strips[unit / batches % std::ssize(strips)],

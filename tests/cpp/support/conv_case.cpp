@@ -23,6 +23,8 @@ Index any_width(Random& random) {
 Channels any_channels(Random& random, ConvFamily family) {
   if (family == ConvFamily::few_channels)
     return {1, random.pick<Index>({1, 2, 3, 3, 4, 7, 17}), any_width(random)};
+  if (family == ConvFamily::image)
+    return {random.pick<Index>({1, 1, 2, 3, 4}), random.pick<Index>({1, 1, 2, 3, 8}), random.between(1, 4)};
   if (family == ConvFamily::large_filter) {
     return {random.pick<Index>({1, 1, 1, 2, 18}), random.pick<Index>({1, 1, 1, 2, 3, 16, 70}),
             random.pick<Index>({1, 2, 5, 12, 130, 260})};
@@ -56,6 +58,7 @@ AxisShape any_axis(Random& random, ConvFamily family) {
       random.pick<Index>({1, 1, 1, 1, 2, 3, 6}),
       0,
       0};
+  if (family == ConvFamily::image) axis.size = random.between(20, 160);
   if (family == ConvFamily::pointwise) axis.taps = 1;
   if (family == ConvFamily::three_by_three) std::tie(axis.taps, axis.stride) = std::pair(3, 1);
   if (family == ConvFamily::covering) return {axis.taps, axis.taps, axis.stride, 1, 0, 0};

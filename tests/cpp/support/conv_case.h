@@ -26,6 +26,7 @@ enum class ConvFamily : std::uint8_t {
   few_channels,
   large_filter,
   covering,
+  image,
   depthwise,
   narrow_groups
 };
