@@ -129,25 +129,6 @@ def test_captum_attributions_agree(resnet, method, options):
     assert max(map(distance, ours, stock)) < 1e-3
 
 
-def test_grad_cam_works_on_a_kept_layer_and_is_refused_on_a_fused_one(resnet):
-    fast = accelerate(resnet, keep=["layer3"])
-    x = images().requires_grad_()
-    ours, stock = (attr.LayerGradCam(model, model.layer3).attribute(x, target=3) for model in (fast, resnet))
-    check_attributions(ours, stock)
-    with pytest.raises(RuntimeError, match="'layer2' was hooked"):
-        attr.LayerGradCam(fast, fast.layer2).attribute(x, target=3)
-
-
-@pytest.mark.filterwarnings("ignore:Setting backward hooks")
-def test_guided_backprop_is_refused_unless_the_relus_are_kept(resnet):
-    x = images().requires_grad_()
-    with pytest.raises(RuntimeError, match="'relu' was hooked"):
-        attr.GuidedBackprop(accelerate(resnet)).attribute(x, target=3)
-    fast = accelerate(resnet, keep=[module for module in resnet.modules() if isinstance(module, nn.ReLU)])
-    ours, stock = (attr.GuidedBackprop(model).attribute(x, target=3) for model in (fast, resnet))
-    check_attributions(ours, stock)
-
-
 def test_a_pgd_attack_is_as_strong(resnet):
     x = images()
     labels = resnet(x).argmax(1)

@@ -1,0 +1,171 @@
+"""Only the work that is needed is done, and no number of models or sizes ends in PyTorch."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+from doors import Net, assert_like_eager, assert_twice_like_eager, frozen, images
+from retrograd.bench.machine import resident_bytes
+from retrograd.torch import accelerate
+
+MANY = 50
+
+
+def captures():
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+def live_bytes():
+    gc.collect()
+    return resident_bytes()
+
+
+class Heavy(nn.Sequential):
+    """Its filter outweighs all else, so the process's memory tells how often that is held."""
+
+    FILTER_BYTES = 4 * 2048**2
+
+    def __init__(self):
+        super().__init__(nn.Conv2d(2048, 2048, 1), nn.ReLU())
+        frozen(self)
+
+
+def run(model, *shape):
+    x = images(*shape)
+    torch.autograd.grad(model(x).sum(), x)
+
+
+def distance(model, x, target):
+    return (model.features(x) - model.features(target)).square().mean()
+
+
+def test_the_branch_of_a_target_does_not_run_backward(door):
+    fast, eager = door(Net(distance)), Net(distance)
+    for needs in [(True, False), (False, True), (True, True), (True, False)]:
+        pair = [images(seed=seed).requires_grad_(each) for seed, each in enumerate(needs)]
+        work = assert_like_eager(fast, eager, *pair)
+        assert (work.forward, work.backward) == (4, 2 * sum(needs))
+
+
+def test_a_branch_whose_gradient_is_not_asked_for_does_not_run_backward(door):
+    def of_x_alone(model):
+        target = images(seed=3)
+        return lambda x: model(x, target)
+
+    fast, eager = of_x_alone(door(Net(distance))), of_x_alone(Net(distance))
+    for seed in (1, 2):
+        assert assert_like_eager(fast, eager, images(seed=seed)).backward == 2
+
+
+def test_a_detached_branch_does_not_run_backward(door):
+    def forward(model, x):
+        return model.features(x).detach() * model.first(x)
+
+    assert assert_like_eager(door(Net(forward)), Net(forward), images()).backward == 1
+
+
+def test_sizes_that_return_are_neither_packed_nor_captured_again(door):
+    fast, eager = door(Net()), Net()
+    shapes = [(2, 3, size, size + 1) for size in range(6, 11)]
+    for shape in shapes:
+        assert_like_eager(fast, eager, images(*shape))
+    before = captures()
+    assert [assert_like_eager(fast, eager, images(*shape)).packings for shape in shapes] == [0] * 5
+    assert captures() == before
+
+
+def test_new_sizes_and_batches_share_the_packed_weights(door):
+    model = Heavy()
+    fast = door(model)
+    for shape in [(2, 2048, 4, 4), (3, 2048, 5, 3)]:
+        assert_like_eager(fast, model, images(*shape))
+    before = live_bytes()
+    for batch, size in [(2, 5), (2, 6), (4, 4), (9, 4)]:
+        run(fast, batch, 2048, size, size)
+    assert live_bytes() - before < Heavy.FILTER_BYTES
+
+
+def test_changed_weights_are_packed_again_in_place_with_no_new_capture(door):
+    model = Heavy()
+    fast = door(model)
+    assert_like_eager(fast, model, images(1, 2048, 2, 2))
+    before, captured = live_bytes(), captures()
+    for _ in range(4):
+        model[0].weight.neg_()
+        if door is accelerate:
+            fast.refresh()
+        assert_like_eager(fast, model, images(1, 2048, 2, 2))
+    assert captures() == captured
+    assert live_bytes() - before < Heavy.FILTER_BYTES
+
+
+def test_fifty_models_of_one_class_are_all_accelerated(door):
+    models = [Net(seed=seed) for seed in range(MANY)]
+    pairs = [(door(model), model) for model in models]
+    for fast, model in pairs:
+        assert_like_eager(fast, model, images())
+    assert sum(assert_like_eager(fast, model, images()).packings for fast, model in pairs) == 0
+
+
+class Stem(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.conv = nn.Conv2d(3, channels, 3)
+
+    def forward(self, x):
+        return self.conv(x).relu()
+
+
+def test_fifty_models_of_one_class_and_of_different_widths_are_all_accelerated(door):
+    for channels in range(1, MANY + 1):
+        model = frozen(Stem(channels))
+        assert_like_eager(door(model), model, images())
+
+
+def test_fifty_sizes_are_all_accelerated(door):
+    fast, eager = door(Net()), Net()
+    for size in range(MANY):
+        assert_like_eager(fast, eager, images(1 + size % 5, 3, 4 + size, 8))
+
+
+def test_fifty_sizes_are_all_accelerated_where_forward_needs_the_number(door):
+    def forward(model, x):
+        return model.first(x) * len(str(x.shape[2] ** 3))
+
+    fast, eager = door(Net(forward)), Net(forward)
+    for size in range(MANY):
+        assert_like_eager(fast, eager, images(2, 3, 4 + size, 8))
+
+
+def test_memory_stops_growing_with_the_number_of_sizes(door):
+    model = Heavy()
+    fast = door(model)
+    for width in range(2, 22):
+        run(fast, 1, 2048, 2, width)
+    before = live_bytes()
+    for width in range(22, 2 + MANY):
+        run(fast, 1, 2048, 2, width)
+    assert live_bytes() - before < 2 * Heavy.FILTER_BYTES
+    assert_like_eager(fast, model, images(1, 2048, 2, 60))
+
+
+def test_a_model_that_is_dropped_takes_its_packed_weights_with_it(door):
+    def use_and_drop():
+        model = Heavy()
+        assert_like_eager(door(model), model, images(1, 2048, 2, 2))
+        return weakref.ref(model[0].weight)
+
+    use_and_drop()
+    before = live_bytes()
+    weights = [use_and_drop() for _ in range(4)]
+    assert live_bytes() - before < Heavy.FILTER_BYTES
+    assert [weight() for weight in weights] == [None] * 4
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (1, 1, 2, 2)])
+def test_a_small_size_alone_sends_nothing_to_pytorch(door, shape):
+    model = frozen(nn.Sequential(nn.Conv2d(1, 1, 1)))
+    assert_twice_like_eager(door(model), model, *shape)
