@@ -27,6 +27,7 @@ CHARTED = (
     "resample",
     "enable",
     "accelerate",
+    "compile",
     "tensorflow",
 )
 

@@ -7,7 +7,7 @@ BENCH_FLAGS ?= --suite all
 
 .PHONY: bench bench-page onednn
 
-bench: python onednn $(call packages,test) ## Time every suite beside oneDNN, PyTorch and TensorFlow
+bench: python onednn $(call packages,zoo) ## Time every suite beside oneDNN, PyTorch and TensorFlow
 	$(PYTHON) -m retrograd bench --json out/bench.json --chart out/bench.png $(BENCH_FLAGS)
 
 bench-page: python $(call packages,test) ## Put the figures of the last `make bench` into docs/performance.md

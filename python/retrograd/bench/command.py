@@ -129,9 +129,8 @@ def _check_selection(settings: Settings, names: list[str]) -> None:
         *(shapes.other_layers() if "others" in names else []),
         *(drawn_layers(settings.seed) if "cliffs" in names else []),
     ]
-    nets = list(dict.fromkeys(layer.net for layer in layers)) + ["keras_mobilenet_v2"] * (
-        "tensorflow" in names
-    )
+    models = [net for name in names for net in SUITES[name].nets]
+    nets = list(dict.fromkeys([*(layer.net for layer in layers), *models]))
     for pattern in settings.net_patterns:
         if not any(map(replace(settings, net_patterns=(pattern,)).selects, nets)):
             raise ValueError(

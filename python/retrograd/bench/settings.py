@@ -1,10 +1,13 @@
 """What the user asked for, as the suites see it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from typing import TypeVar
 
 from retrograd.bench.shapes import Layer, Workload
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,15 @@ class Settings:
     def selects(self, net: str) -> bool:
         """Whether to measure this network."""
         return any(fnmatch(net.lower(), pattern.lower()) for pattern in self.net_patterns or ("*",))
+
+    def cases(self, by_case: Mapping[tuple[str, int], _Value]) -> dict[tuple[str, int], _Value]:
+        """Return the selected entries of a table by (network, batch); with `batch`, one for each network."""
+        cases: dict[tuple[str, int], _Value] = {}
+        for (net, batch), value in by_case.items():
+            if self.selects(net):
+                case = net, self.batch or batch
+                cases.setdefault(case, by_case.get(case, value))
+        return cases
 
     def networks(self, layers: Iterable[Layer] | None = None) -> dict[str, list[Layer]]:
         """Return the selected ones of `layers`, by default the workload's, per network."""

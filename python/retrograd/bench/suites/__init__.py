@@ -7,18 +7,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from retrograd.bench import zoo
 from retrograd.bench.environment import AVX2_CAP
 
 
 @dataclass(frozen=True)
 class Suite:
-    """`shapes` is the part of the workload that it reads; None where it has shapes of its own."""
+    """`shapes` is the part of the workload that it reads; None where it has shapes of its own.
+
+    `nets` are the networks that it has beyond the workload's.
+    """
 
     function: str
     title: str
     shapes: Literal["layers", "activations", "resizes"] | None = None
     is_default: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
+    nets: tuple[str, ...] = ()
 
 
 SUITES = {
@@ -44,6 +49,11 @@ SUITES = {
     "enable": Suite("models:enable", "Backward pass under retrograd.torch.enable()"),
     "accelerate": Suite("models:accelerate", "Both passes under retrograd.torch.accelerate()"),
     "memory": Suite("models:memory", "Memory under retrograd.torch.accelerate()"),
+    "compile": Suite("compiled:classifiers", "Both passes under our torch.compile back end"),
+    "lpips": Suite("compiled:lpips", "LPIPS under our torch.compile back end", nets=("lpips",)),
+    "zoo": Suite("compiled:every_model", "Many models under our torch.compile back end", nets=(*zoo.MODELS,)),
+    "first-call": Suite("startup:first_calls", "The first calls of a model"),
+    "refresh": Suite("startup:refresh", "Taking the snapshot anew with refresh()"),
     "cuda": Suite("cuda:operators", "On a CUDA device"),
-    "tensorflow": Suite("tensorflow:plugin", "TensorFlow with the plugin"),
+    "tensorflow": Suite("tensorflow:plugin", "TensorFlow with the plugin", nets=("keras_mobilenet_v2",)),
 }

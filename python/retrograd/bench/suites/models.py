@@ -18,7 +18,7 @@ from retrograd.bench.settings import Settings
 from retrograd.bench.tensors import CHANNELS_FIRST, CHANNELS_LAST, LAYOUTS
 from retrograd.bench.worker import Worker
 
-_IMAGE = 3, 224, 224
+IMAGE = 3, 224, 224
 _CLASSES = 1000
 _COMPILED = "torch.compile"
 
@@ -63,19 +63,13 @@ def _race_backward(model: nn.Module, batch: int, layout: str, seconds: float) ->
 
 def accelerate(settings: Settings) -> Iterator[Finding]:
     """Forward plus backward to the image, against the fastest of eager PyTorch and `torch.compile`."""
-    cases: dict[tuple[str, int], tuple[float, float]] = {}
-    for (name, batch), targets in _ACCELERATE_TARGETS.items():
-        case = name, settings.batch or batch
-        cases.setdefault(case, _ACCELERATE_TARGETS.get(case, targets))
-    for (name, batch), targets in cases.items():
-        if not settings.selects(name):
-            continue
+    for (name, batch), targets in settings.cases(_ACCELERATE_TARGETS).items():
         model = frozen_model(name)
         inputs = {layout: _inputs(batch, layout) for layout in LAYOUTS}
         eager = {layout: _in_layout(model, layout) for layout in LAYOUTS}
         peers = {f"eager {layout}": partial(_gradient, eager[layout], *inputs[layout]) for layout in LAYOUTS}
+        torch.compiler.reset()
         if _COMPILED in settings.peers:
-            torch.compiler.reset()
             compiled = torch.compile(eager[CHANNELS_LAST], dynamic=False)
             peers[_COMPILED] = partial(_gradient, compiled, *inputs[CHANNELS_LAST])
         calls = {
@@ -160,7 +154,7 @@ def frozen_model(name: str) -> nn.Module:
     for norm in norms:
         norm.momentum = 1.0
     if norms:
-        model(tensors.random((2, *_IMAGE), CHANNELS_FIRST, seed=3))
+        model(tensors.random((2, *IMAGE), CHANNELS_FIRST, seed=3))
     return model.eval()
 
 
@@ -173,7 +167,7 @@ def _in_layout(model: nn.Module, layout: str) -> nn.Module:
 
 def _inputs(batch: int, layout: str) -> tuple[torch.Tensor, torch.Tensor]:
     """The same images in either layout, and the gradient of the logits."""
-    image = tensors.random((batch, *_IMAGE), CHANNELS_FIRST, seed=1).contiguous(memory_format=LAYOUTS[layout])
+    image = tensors.random((batch, *IMAGE), CHANNELS_FIRST, seed=1).contiguous(memory_format=LAYOUTS[layout])
     return image.requires_grad_(), tensors.random((batch, _CLASSES), CHANNELS_FIRST, seed=2)
 
 
