@@ -1,19 +1,18 @@
 """A Network under construction, whose values have the shapes of the tensors at hand."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.utils import _pytree as pytree
 
 from retrograd._native import Value
 from retrograd._network import Network
+from retrograd.torch._packs import shared_copy
 
 
 class Unsupported(Exception):
-    """PyTorch has to run this call."""
+    """PyTorch has to run this call. The message says why, to the user."""
 
 
 @dataclass(eq=False)
@@ -21,57 +20,75 @@ class Symbol:
     """A tensor. All nodes that return it share the symbol, so an operation in place shows through each."""
 
     shape: tuple[int, ...]
+    needs_gradient: bool
+    value: Value | None = None
     # The node at which PyTorch holds it, if it came from there. It then has no value until a layer reads it.
     source: fx.Node | None = None
-    value: Value | None = None
+    # The tensor whose memory it may share in PyTorch. Ours is a copy.
+    base: "Symbol | None" = None
+    # Zeros around `base`, as ((top, bottom), (left, right)). Only a convolution can read such a symbol.
+    padding: tuple[tuple[int, int], ...] = ()
 
     def hollow(self) -> Tensor:
         """Return a tensor without data, on which PyTorch can work out sizes."""
         return torch.empty(self.shape, dtype=torch.float32, device="meta")
 
 
-def is_served(tensor: Tensor) -> bool:
-    """Whether it is an ordinary float32 tensor on the CPU."""
-    is_plain = type(tensor) in (Tensor, nn.Parameter) and not tensor.is_nested
-    return is_plain and tensor.dtype == torch.float32 and tensor.is_cpu and tensor.layout == torch.strided
+def is_ordinary(tensor: Tensor) -> bool:
+    """Whether it is a dense tensor on the CPU, and of no subclass."""
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested
+    return type(tensor) in (Tensor, nn.Parameter) and tensor.is_cpu and is_dense
 
 
 class Builder:
-    """Beside the network it writes a recipe. Equal recipes make equal networks, whatever the batch size."""
+    """Rules add their layers here. They pass symbols for data, and real tensors for weights."""
 
     def __init__(self) -> None:
         self.network = Network()
         self.inputs: list[Symbol] = []
-        self.recipe: list[Hashable] = []
-        self._lines: dict[Value, int] = {}
+        self.filters: list[Tensor] = []
+        # The ids of the tensors that were computed for this network alone.
+        self.temporaries: set[int] = set()
 
-    def layer(self, method: str, *args: Any, **options: Any) -> Symbol:
-        """Call a method of the network, with symbols for its values."""
-        args = pytree.tree_map_only(Symbol, self.value_of, args)
-        line = self.frozen((method, args, *options.items()))
-        value = self._note(getattr(self.network, method)(*args, **options), line)
-        return Symbol(self.network.shape_of(value, [each.shape for each in self.inputs]), value=value)
+    def layer(self, method: str, data: Any, *args: Any, **options: Any) -> Symbol:
+        """Call a method of the network. `data` is a symbol, or a list of them."""
+        parts = data if isinstance(data, list) else [data]
+        values = [self.value_of(part) for part in parts]
+        operands = [values] if method == "concatenate" else values
+        value = getattr(self.network, method)(*operands, *map(_checked, args), **options)
+        shape = self.network.shape_of(value, [each.shape for each in self.inputs])
+        return Symbol(shape, any(part.needs_gradient for part in parts), value)
+
+    def filter(self, weight: Tensor) -> Tensor:
+        """Return the tensor to pack for the weight of a convolution or a linear layer."""
+        if id(_checked(weight)) in self.temporaries:
+            weight = shared_copy(weight)
+        else:
+            weight = weight.detach()
+        self.filters.append(weight)
+        return weight
 
     def value_of(self, symbol: Symbol) -> Value:
+        """Return the network's value for a symbol, which becomes an input if PyTorch holds it."""
+        if not isinstance(symbol, Symbol):
+            raise Unsupported("its input is a constant")
+        if symbol.padding:
+            raise Unsupported("only a convolution can take padding over")
         if symbol.value is None:
             if len(symbol.shape) not in (2, 4):
                 raise Unsupported("its input is neither N x C x H x W nor N x C")
-            symbol.value = self._note(self.network.input(), symbol.shape[1:])
+            symbol.value = self.network.input(differentiable=symbol.needs_gradient)
             self.inputs.append(symbol)
         return symbol.value
 
-    def frozen(self, argument: object) -> Hashable:
-        """Return what stands for it in a recipe."""
-        if isinstance(argument, (tuple, list)):
-            return tuple(map(self.frozen, argument))
-        if isinstance(argument, Tensor):
-            if not is_served(argument) or argument.requires_grad:
-                raise Unsupported("its weights are not frozen float32 on the CPU")
-            # The trace keeps each filter alive. A vector may have been made just now.
-            return argument.numpy().tobytes() if argument.dim() == 1 else id(argument)
-        return self._lines[argument] if isinstance(argument, Value) else argument
 
-    def _note(self, value: Value, line: Hashable) -> Value:
-        self._lines[value] = len(self.recipe)
-        self.recipe.append(line)
-        return value
+def _checked(argument: Any) -> Any:
+    if isinstance(argument, Symbol):
+        raise Unsupported(
+            "its weights require a gradient: freeze them with requires_grad_(False)"
+            if argument.needs_gradient
+            else "its weights change with each call"
+        )
+    if isinstance(argument, Tensor) and argument.dtype is not torch.float32:
+        raise Unsupported("its weights are not float32")
+    return argument

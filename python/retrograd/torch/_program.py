@@ -1,66 +1,101 @@
-"""Runs a trace: pieces on our kernels, and the nodes between them in PyTorch."""
+"""Runs a captured graph: regions on our kernels, and the nodes between them in PyTorch."""
 
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
 from torch import Tensor, fx
 from torch.utils import _pytree as pytree
 
 from retrograd._types import Algorithm
-from retrograd.torch._piece import Piece
-from retrograd.torch._trace import Trace, call
+from retrograd.torch._builder import Unsupported
+from retrograd.torch._graph import Graph, example, module_of, name_of
+from retrograd.torch._packs import fingerprint_of
+from retrograd.torch._passes import is_intercepted
+from retrograd.torch._region import Region, Values
+from retrograd.torch._report import Fallback, fallbacks
+from retrograd.torch._rules import VIEWS, rule_name
+from retrograd.torch._snapshot import Snapshot, active_snapshot
 
-# Each may hold a packed copy of the weights.
-_SHAPES_KEPT = 4
-
-
-class Fallback(NamedTuple):
-    """Something that ran in PyTorch."""
-
-    module: str
-    operator: str
-    reason: str
+# Shapes share their packed filters, so each one costs little.
+_SHAPES_KEPT = 16
 
 
 class Program:
-    """Pieces are made when a call first reaches them, since only then are their shapes known."""
+    """Regions are made when a call first reaches them, since only then are their shapes known."""
 
-    def __init__(self, trace: Trace, algorithm: Algorithm, report: Callable[[Fallback], None]) -> None:
-        self._trace = trace
+    def __init__(self, module: fx.GraphModule, algorithm: Algorithm) -> None:
+        self._graph = graph = Graph(module)
         self._algorithm = algorithm
-        self._report = report
         # By first node, the most recently used first.
-        self._pieces: dict[int, list[Piece]] = {}
+        self._regions: dict[int, list[Region]] = {}
+        # The values that are no longer needed after each node.
+        self._last_uses: list[list[fx.Node]] = [[] for _ in graph.nodes]
+        for position, node in enumerate(graph.nodes):
+            if graph.last_reads[node] < len(graph.nodes):
+                self._last_uses[max(position, graph.last_reads[node])].append(node)
+        self._operators = {node for node in graph.nodes if _is_operator(node, graph)}
+        cause: Any = getattr(module, "compile_subgraph_reason", None)
+        self._break = cause.reason.strip().partition("\n")[0] if cause and cause.graph_break else ""
 
-    def run(self, tensors: list[Tensor]) -> Any:
-        trace = self._trace
-        values: dict[fx.Node, Any] = dict(zip(trace.inputs, tensors, strict=True))
+    def __call__(self, *inputs: Any) -> Any:
+        graph = self._graph
+        values: Values = dict(zip(graph.inputs, inputs, strict=True))
+        snapshot = active_snapshot.get()
+        if snapshot:
+            snapshot.release(values[node] for node in graph.written_inputs)
+            values = {node: snapshot.substitute(value) for node, value in values.items()}
+        if self._break:
+            _note(Fallback("", "graph break", self._break), snapshot)
         position = 0
-        while position < len(trace.nodes):
-            piece = self._piece_at(position, values)
-            if piece.end > position:
-                piece.run(values)
-            else:
-                self._run_in_pytorch(trace.nodes[position], values, piece.obstacle)
-            position = max(piece.end, position + 1)
-            values = {node: value for node, value in values.items() if trace.last_reads[node] >= position}
-        results = [values[each] if isinstance(each, fx.Node) else each for each in trace.results]
-        return pytree.tree_unflatten(results, trace.structure)
+        while position < len(graph.nodes):
+            end, obstacle = self._try_region(position, values, snapshot)
+            for index in range(position, end):
+                if obstacle:
+                    self._run_in_pytorch(graph.nodes[index], values, obstacle, snapshot)
+                for node in self._last_uses[index]:
+                    values.pop(node, None)
+            position = end
+        return fx.node.map_arg(graph.output.args[0], values.__getitem__)
 
-    def _piece_at(self, position: int, values: dict[fx.Node, Any]) -> Piece:
-        pieces = self._pieces.get(position, [])
-        piece = next((each for each in pieces if each.fits(values)), None)
-        piece = piece or Piece(self._trace, position, values, self._algorithm, pieces)
-        self._pieces[position] = [piece, *(each for each in pieces if each is not piece)][:_SHAPES_KEPT]
-        return piece
+    def _try_region(self, start: int, values: Values, snapshot: Snapshot | None) -> tuple[int, str]:
+        """Run the region at `start`. Return its end, and the reason if PyTorch has to run it instead."""
+        if torch.is_autocast_enabled("cpu"):
+            return start + 1, "autocast is on"
+        if is_intercepted():
+            return start + 1, "it runs under torch.func, forward-mode derivatives or a dispatch mode"
+        regions = self._regions.get(start, [])
+        region = next((each for each in regions if each.fits(values)), None)
+        region = region or Region(self._graph, start, values, self._algorithm)
+        if not regions or regions[0] is not region:
+            self._regions[start] = [region, *(each for each in regions if each is not region)][:_SHAPES_KEPT]
+        if region.obstacle:
+            return region.end, region.obstacle
+        try:
+            owners = [values[node] for node in region.owners]
+            region.run(values, owners, snapshot.stamp if snapshot else fingerprint_of)
+        except Unsupported as obstacle:
+            return region.end, str(obstacle)
+        return region.end, ""
 
-    def _run_in_pytorch(self, node: fx.Node, values: dict[fx.Node, Any], reason: str) -> None:
-        args = fx.node.map_arg(node.args, values.__getitem__)
-        values[node] = call(node, args, fx.node.map_arg(node.kwargs, values.__getitem__))
-        # A module reports itself. Unpacking a tuple, or working out a size, is no operator.
-        unpacks = node.target in (operator.getitem, getattr) and not isinstance(args[0], Tensor)
-        has_tensors = any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(values[node]))
-        if (has_tensors or node.target is operator.setitem) and not unpacks and "is_module" not in node.meta:
-            name = node.target if isinstance(node.target, str) else node.target.__name__
-            self._report(Fallback(node.meta["module"], name, reason))
+    def _run_in_pytorch(self, node: fx.Node, values: Values, reason: str, snapshot: Snapshot | None) -> None:
+        self._graph.run(node, values)
+        if node in self._operators:
+            module = module_of(node, snapshot.names if snapshot else {})
+            _note(Fallback(module, name_of(node.target), reason), snapshot)
+
+
+def _note(fallback: Fallback, snapshot: Snapshot | None) -> None:
+    if snapshot:
+        snapshot.note(fallback)
+    else:
+        fallbacks[fallback] = None
+
+
+def _is_operator(node: fx.Node, graph: Graph) -> bool:
+    """Whether it is worth a report: it works on data, and does more than unpack a tuple or make a view."""
+    if node.target is operator.getitem and not isinstance(example(node.all_input_nodes[0]), Tensor):
+        return False
+    has_tensors = any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(example(node)))
+    is_free = rule_name(node) in VIEWS
+    return node in graph.varying and (has_tensors or node in graph.mutations) and not is_free

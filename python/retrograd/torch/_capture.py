@@ -1,0 +1,79 @@
+"""Runs a model's own code under Dynamo and our back end, with a snapshot in place of its weights."""
+
+import itertools
+import types
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dynamo.eval_frame import skip_code
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from retrograd._types import Algorithm
+from retrograd.torch._backend import backend
+from retrograd.torch._graph import is_in_place, name_of
+from retrograd.torch._report import Fallback
+from retrograd.torch._rules import FILTERED
+from retrograd.torch._snapshot import Snapshot, active_snapshot
+
+_serial_numbers = itertools.count()
+
+
+# Inside a parent that is compiled itself, this call stays a call.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def run(snapshot: Snapshot, algorithm: Algorithm, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Return function(*args, **kwargs), which is a module of the snapshot's model, or a method of one."""
+    snapshot.begin_call()
+    module = function.__self__ if isinstance(function, types.MethodType) else function
+    entry = _entry(type(module), snapshot.structure, algorithm)
+    token = active_snapshot.set(snapshot)
+    try:
+        with _Uncaptured():
+            result = entry(function, args, kwargs)
+    finally:
+        active_snapshot.reset(token)
+    snapshot.has_run = True
+    return result
+
+
+def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+@lru_cache(maxsize=64)
+def _entry(kind: type, structure: Hashable, algorithm: Algorithm) -> Callable[..., Any]:
+    """Dynamo keeps and counts captures by code object. Models of one structure share one, and others do not."""
+    code = _call.__code__.replace(co_name=f"call_{kind.__name__}_{next(_serial_numbers)}")
+    function = types.FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
+    return torch.compile(function, backend=backend, options={"algorithm": algorithm})
+
+
+class _Uncaptured(TorchFunctionMode):
+    """Gives the snapshot to the operators that Dynamo leaves out of its graphs. A Program does the rest."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **(kwargs or {}))
+        return _run_uncaptured(func, args, kwargs or {})
+
+
+# Dynamo is to trace through it, but not to capture it as a function of its own.
+skip_code(_Uncaptured.__torch_function__.__code__)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _run_uncaptured(func: Any, args: Any, kwargs: Any) -> Any:
+    snapshot = active_snapshot.get()
+    if snapshot is not None:
+        name = name_of(func)
+        if is_in_place(name) or name == "__set__" or getattr(func, "__self__", None) is Tensor.data:
+            snapshot.release(args[:1])
+        if name in FILTERED:
+            reason = "Dynamo did not capture it: TORCH_LOGS=graph_breaks shows the code that stopped it"
+            snapshot.note(Fallback(snapshot.owner_of(args[1:2]), name, reason))
+        if any(snapshot.substitute(leaf) is not leaf for leaf in pytree.tree_leaves((args, kwargs))):
+            args, kwargs = pytree.tree_map(snapshot.substitute, (args, kwargs))
+    return func(*args, **kwargs)

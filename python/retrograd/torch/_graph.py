@@ -1,0 +1,162 @@
+"""What holds for every call of a graph that Dynamo captured.
+
+Weights and data both arrive as inputs of the graph, so we tell them apart here. Each node also carries a fake
+tensor, which has the strides of eager PyTorch's result, and shares a storage wherever that result would.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from retrograd.torch._rules import FILTERED, rule_name
+
+_AUGMENTED = re.compile(r"(__)?(i(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor)|setitem)(__)?")
+
+
+class Graph:
+    """The nodes in order, and facts about them."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        self._module = module
+        *nodes, self.output = module.graph.nodes
+        self.inputs: list[fx.Node] = [node for node in nodes if node.op == "placeholder"]
+        self.nodes: list[fx.Node] = [node for node in nodes if node.op != "placeholder"]
+        # The position of the last node that reads each: -1 if none does, and the end for a result.
+        self.last_reads = dict.fromkeys(nodes, -1)
+        for position, node in enumerate([*self.nodes, self.output]):
+            self.last_reads.update(dict.fromkeys(node.all_input_nodes, position))
+
+        self.mutations = {node for node in self.nodes if _mutates(node)}
+        targets = [each for node in self.mutations for each in _targets(node)]
+        storages = {_storage(each) for each in targets} - {None}
+        self.written_inputs = {node for node in self.inputs if _storage(node) in storages}
+
+        # Tensors that are expected to differ from call to call. The others may be packed as weights.
+        # That is only a matter of speed: packed values are checked on every call.
+        self.varying = self._data_inputs() | self.written_inputs
+        for node in self.nodes:
+            is_source = rule_name(node) in FILTERED or "rand" in name_of(node.target)
+            if not is_size(node) and (is_source or not self.varying.isdisjoint(node.all_input_nodes)):
+                self.varying.add(node)
+
+    def call(self, node: fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run a node in PyTorch."""
+        if not isinstance(node.target, str):
+            return node.target(*args, **kwargs)
+        if node.op == "call_method":
+            return getattr(args[0], node.target)(*args[1:], **kwargs)
+        attribute: Any = self._module
+        for name in node.target.split("."):
+            attribute = getattr(attribute, name)
+        return attribute if node.op == "get_attr" else attribute(*args, **kwargs)
+
+    def run(self, node: fx.Node, values: dict[fx.Node, Any]) -> None:
+        """Run a node in PyTorch, and add its result to `values`."""
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+        values[node] = self.call(node, args, kwargs)
+
+    def _data_inputs(self) -> set[fx.Node]:
+        """Return the inputs that no module owns, and that reach a result other than as a layer's weights."""
+
+        def data_of(node: fx.Node) -> Sequence[fx.Node]:
+            has_weights = rule_name(node) in (*FILTERED, "batch_norm") and node.args
+            return node.all_input_nodes[: 1 if has_weights else None]
+
+        reached = ancestors([self.output, *self.mutations], data_of)
+        return {node for node in self.inputs if node in reached and not _is_attribute(node)}
+
+
+def ancestors(
+    nodes: Sequence[fx.Node], parents: Callable[[fx.Node], Sequence[fx.Node]] = lambda n: n.all_input_nodes
+) -> set[fx.Node]:
+    """Return the nodes, and all that they are computed from."""
+    found, pending = set(), list(nodes)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += parents(node)
+    return found
+
+
+def example(node: fx.Node) -> Any:
+    """Return the fake tensor or the symbolic size that Dynamo had for a node, if any."""
+    return node.meta.get("example_value")
+
+
+def is_size(node: fx.Node) -> bool:
+    """Whether the node gives a number, or a tuple of them."""
+    value = example(node)
+    numbers = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+    return all(isinstance(each, numbers) for each in (value if isinstance(value, tuple) else [value]))
+
+
+def may_expose(user: fx.Node, node: fx.Node) -> bool:
+    """Whether `user` may hook the tensor that `node` gives, or hand it to code outside the graph."""
+    return not is_size(user) and (_storage(user) in (None, _storage(node)) or "hook" in name_of(user.target))
+
+
+def axis_order(node: fx.Node) -> list[int]:
+    """Return the axes of eager PyTorch's result, from the largest stride to the smallest."""
+    tensor = example(node)
+    keys = [(_hint(stride), _hint(size)) for stride, size in zip(tensor.stride(), tensor.shape, strict=True)]
+    return sorted(range(tensor.dim()), key=keys.__getitem__, reverse=True)
+
+
+def module_of(node: fx.Node, names: Mapping[int, str]) -> str:
+    """Return the name of the module that a node came from. `names` has some, by the module's id."""
+    stack = node.meta.get("nn_module_stack")
+    if not stack:
+        return ""
+    key, (path, _) = next(reversed(stack.items()))
+    identity = key.partition("@")[0]
+    if identity.isdigit() and int(identity) in names:
+        return names[int(identity)]
+    # Such as L['self']._modules['layer1'].0.conv1, which starts with a variable of the captured function.
+    return ".".join(word for word in re.findall(r"\w+", path)[2:] if word != "_modules")
+
+
+def name_of(target: object) -> str:
+    """Return the name of a function, or of a node's target."""
+    target = getattr(target, "overloadpacket", target)
+    return target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
+
+
+def is_in_place(name: str) -> bool:
+    """Whether the function of this name writes to its first argument."""
+    return bool(_AUGMENTED.fullmatch(name)) or (name.endswith("_") and not name.endswith(("__", "and_", "or_")))
+
+
+def _mutates(node: fx.Node) -> bool:
+    arguments = node.kwargs
+    if inspect.isfunction(node.target):
+        code = node.target.__code__
+        arguments = dict(zip(code.co_varnames[: code.co_argcount], node.args, strict=False)) | arguments
+    return is_in_place(name_of(node.target)) or bool(arguments.get("inplace") or arguments.get("out"))
+
+
+def _targets(mutation: fx.Node) -> list[fx.Node]:
+    targets: list[fx.Node] = []
+    fx.node.map_arg(mutation.kwargs.get("out") or mutation.args[:1] or mutation.kwargs, targets.append)
+    return targets
+
+
+def _storage(node: fx.Node) -> int | None:
+    tensor = example(node)
+    if not isinstance(tensor, Tensor) or not torch._C._has_storage(tensor):
+        return None
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _is_attribute(node: fx.Node) -> bool:
+    # The target spells out where Dynamo found the input, such as L_self_modules_norm_buffers_mean_.
+    is_owned = re.search("^(G|L_self)_|_(modules|parameters|buffers)_", str(node.target))
+    return bool(is_owned) or isinstance(example(node), nn.Parameter)
+
+
+def _hint(size: Any) -> int:
+    """Return the value that a size had during capture. Unlike int(), this adds no guard."""
+    return size if isinstance(size, int) else size.node.hint or 0

@@ -1,0 +1,23 @@
+"""What stayed in PyTorch, and why."""
+
+from typing import NamedTuple
+
+
+class Fallback(NamedTuple):
+    """Something that ran in PyTorch."""
+
+    module: str
+    operator: str
+    reason: str
+
+
+# A set that keeps its order.
+fallbacks: dict[Fallback, None] = {}
+
+
+def report() -> list[Fallback]:
+    """Return (module, operator, reason) for all that the back end has left to PyTorch in this process.
+
+    `torch.compiler.reset()` empties the list.
+    """
+    return list(fallbacks)
