@@ -66,7 +66,7 @@ class _Front(nn.Module):
             object.__setattr__(self, name, value)
 
     def _run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        # Importing this loads Dynamo and changes its defaults, which the users of enable() do not want.
+        # Importing this loads Dynamo and changes its settings, which the users of enable() do not want.
         from retrograd.torch._capture import run
 
         return run(self._snapshot, self._algorithm, function, args, kwargs)
@@ -75,7 +75,9 @@ class _Front(nn.Module):
         if isinstance(value, nn.Module) and next(value.parameters(), None) is not None:
             is_kept = any(value is each for each in self._snapshot.kept)
             return value if is_kept else _Part(value, self._snapshot, self._algorithm)
-        if inspect.ismethod(value) and value.__self__ is self._module:
+        # PyTorch's own methods, such as Sequential.append, compute nothing.
+        is_method = inspect.ismethod(value) and value.__self__ is self._module
+        if is_method and not value.__module__.startswith("torch."):
             return update_wrapper(partial(self._run, value), value)
         return value
 

@@ -8,7 +8,6 @@ from torch import Tensor, fx, nn
 
 from retrograd._native import Value
 from retrograd._network import Network
-from retrograd.torch._packs import shared_copy
 
 
 class Unsupported(Exception):
@@ -46,9 +45,6 @@ class Builder:
     def __init__(self) -> None:
         self.network = Network()
         self.inputs: list[Symbol] = []
-        self.filters: list[Tensor] = []
-        # The ids of the tensors that were computed for this network alone.
-        self.temporaries: set[int] = set()
 
     def layer(self, method: str, data: Any, *args: Any, **options: Any) -> Symbol:
         """Call a method of the network. `data` is a symbol, or a list of them."""
@@ -58,15 +54,6 @@ class Builder:
         value = getattr(self.network, method)(*operands, *map(_checked, args), **options)
         shape = self.network.shape_of(value, [each.shape for each in self.inputs])
         return Symbol(shape, any(part.needs_gradient for part in parts), value)
-
-    def filter(self, weight: Tensor) -> Tensor:
-        """Return the tensor to pack for the weight of a convolution or a linear layer."""
-        if id(_checked(weight)) in self.temporaries:
-            weight = shared_copy(weight)
-        else:
-            weight = weight.detach()
-        self.filters.append(weight)
-        return weight
 
     def value_of(self, symbol: Symbol) -> Value:
         """Return the network's value for a symbol, which becomes an input if PyTorch holds it."""

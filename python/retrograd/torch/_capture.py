@@ -14,21 +14,26 @@ from torch.utils import _pytree as pytree
 
 from retrograd._types import Algorithm
 from retrograd.torch._backend import backend
-from retrograd.torch._graph import is_in_place, name_of
-from retrograd.torch._report import Fallback
+from retrograd.torch._passes import is_intercepted
+from retrograd.torch._report import INTERCEPTED, Fallback
 from retrograd.torch._rules import FILTERED
 from retrograd.torch._snapshot import Snapshot, active_snapshot
+from retrograd.torch._writes import name_of, written_arguments
 
+_UNCAPTURED = "Dynamo did not capture it: TORCH_LOGS=graph_breaks shows the code that stopped it"
 _serial_numbers = itertools.count()
 
 
 # Inside a parent that is compiled itself, this call stays a call.
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def run(snapshot: Snapshot, algorithm: Algorithm, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def run(
+    snapshot: Snapshot, algorithm: Algorithm, function: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
     """Return function(*args, **kwargs), which is a module of the snapshot's model, or a method of one."""
     snapshot.begin_call()
     module = function.__self__ if isinstance(function, types.MethodType) else function
-    entry = _entry(type(module), snapshot.structure, algorithm)
+    # Dynamo would give up on the model's code under torch.func, and never look at it again.
+    entry = _call if is_intercepted() else _entry(type(module), snapshot.structure, algorithm)
     token = active_snapshot.set(snapshot)
     try:
         with _Uncaptured():
@@ -69,10 +74,10 @@ def _run_uncaptured(func: Any, args: Any, kwargs: Any) -> Any:
     snapshot = active_snapshot.get()
     if snapshot is not None:
         name = name_of(func)
-        if is_in_place(name) or name == "__set__" or getattr(func, "__self__", None) is Tensor.data:
-            snapshot.release(args[:1])
+        is_data = getattr(func, "__self__", None) is Tensor.data
+        snapshot.release(args[:1] if is_data else written_arguments(func, args, kwargs))
         if name in FILTERED:
-            reason = "Dynamo did not capture it: TORCH_LOGS=graph_breaks shows the code that stopped it"
+            reason = INTERCEPTED if is_intercepted() else _UNCAPTURED
             snapshot.note(Fallback(snapshot.owner_of(args[1:2]), name, reason))
         if any(snapshot.substitute(leaf) is not leaf for leaf in pytree.tree_leaves((args, kwargs))):
             args, kwargs = pytree.tree_map(snapshot.substitute, (args, kwargs))

@@ -4,7 +4,6 @@ Weights and data both arrive as inputs of the graph, so we tell them apart here.
 tensor, which has the strides of eager PyTorch's result, and shares a storage wherever that result would.
 """
 
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,8 +12,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from retrograd.torch._rules import FILTERED, rule_name
-
-_AUGMENTED = re.compile(r"(__)?(i(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor)|setitem)(__)?")
+from retrograd.torch._writes import name_of, written_arguments
 
 
 class Graph:
@@ -30,10 +28,12 @@ class Graph:
         for position, node in enumerate([*self.nodes, self.output]):
             self.last_reads.update(dict.fromkeys(node.all_input_nodes, position))
 
-        self.mutations = {node for node in self.nodes if _mutates(node)}
-        targets = [each for node in self.mutations for each in _targets(node)]
-        storages = {_storage(each) for each in targets} - {None}
-        self.written_inputs = {node for node in self.inputs if _storage(node) in storages}
+        targets = {node: _written_tensors(node) for node in self.nodes}
+        self.mutations = {node for node in self.nodes if targets[node]}
+        storages = {_storage(each) for node in self.mutations for each in targets[node]} - {None}
+        self.written_inputs = {
+            node for node in self.inputs if _storage(node) in storages or _has_new_version(example(node))
+        }
 
         # Tensors that are expected to differ from call to call. The others may be packed as weights.
         # That is only a matter of speed: packed values are checked on every call.
@@ -64,7 +64,7 @@ class Graph:
 
         def data_of(node: fx.Node) -> Sequence[fx.Node]:
             has_weights = rule_name(node) in (*FILTERED, "batch_norm") and node.args
-            return node.all_input_nodes[: 1 if has_weights else None]
+            return node.all_input_nodes[:1] if has_weights else node.all_input_nodes
 
         reached = ancestors([self.output, *self.mutations], data_of)
         return {node for node in self.inputs if node in reached and not _is_attribute(node)}
@@ -106,42 +106,31 @@ def axis_order(node: fx.Node) -> list[int]:
     return sorted(range(tensor.dim()), key=keys.__getitem__, reverse=True)
 
 
-def module_of(node: fx.Node, names: Mapping[int, str]) -> str:
-    """Return the name of the module that a node came from. `names` has some, by the module's id."""
+def filter_of(node: fx.Node) -> Any:
+    """Return the weight of a convolution or a linear layer."""
+    return node.args[1] if len(node.args) > 1 else node.kwargs["weight"]
+
+
+def module_of(node: fx.Node) -> tuple[int, str]:
+    """Return the id and the name of the module that a node came from. The name may lack its first parts."""
     stack = node.meta.get("nn_module_stack")
     if not stack:
-        return ""
+        return 0, ""
     key, (path, _) = next(reversed(stack.items()))
     identity = key.partition("@")[0]
-    if identity.isdigit() and int(identity) in names:
-        return names[int(identity)]
-    # Such as L['self']._modules['layer1'].0.conv1, which starts with a variable of the captured function.
-    return ".".join(word for word in re.findall(r"\w+", path)[2:] if word != "_modules")
+    # A path such as L['self']._modules['layer1'].0.conv1 starts with a variable of the captured function.
+    name = ".".join(word for word in re.findall(r"\w+", path)[2:] if word != "_modules")
+    return int(identity) if identity.isdigit() else 0, name
 
 
-def name_of(target: object) -> str:
-    """Return the name of a function, or of a node's target."""
-    target = getattr(target, "overloadpacket", target)
-    return target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
+def _written_tensors(node: fx.Node) -> list[fx.Node]:
+    written = written_arguments(node.target, node.args, node.kwargs)
+    return [each for each in written if isinstance(each, fx.Node) and not is_size(each)]
 
 
-def is_in_place(name: str) -> bool:
-    """Whether the function of this name writes to its first argument."""
-    return bool(_AUGMENTED.fullmatch(name)) or (name.endswith("_") and not name.endswith(("__", "and_", "or_")))
-
-
-def _mutates(node: fx.Node) -> bool:
-    arguments = node.kwargs
-    if inspect.isfunction(node.target):
-        code = node.target.__code__
-        arguments = dict(zip(code.co_varnames[: code.co_argcount], node.args, strict=False)) | arguments
-    return is_in_place(name_of(node.target)) or bool(arguments.get("inplace") or arguments.get("out"))
-
-
-def _targets(mutation: fx.Node) -> list[fx.Node]:
-    targets: list[fx.Node] = []
-    fx.node.map_arg(mutation.kwargs.get("out") or mutation.args[:1] or mutation.kwargs, targets.append)
-    return targets
+def _has_new_version(value: object) -> bool:
+    # A fake tensor starts at 0. This catches the writes that no name gives away, as in a subgraph.
+    return isinstance(value, Tensor) and not value.is_inference() and value._version > 0
 
 
 def _storage(node: fx.Node) -> int | None:

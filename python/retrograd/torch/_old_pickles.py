@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 
 from retrograd._types import Algorithm
+from retrograd.torch._report import KEPT
 from retrograd.torch._snapshot import Snapshot
 
 
@@ -24,7 +25,7 @@ class Twin:
 
 def convert(twins: list[Twin]) -> tuple[nn.Module, Snapshot, Algorithm]:
     """Return the arguments of an Accelerated with the same model and the same old weights."""
-    kept = [twin.original for twin in twins if twin.kept_because == "it is named in keep"]
+    kept = [twin.original for twin in twins if twin.kept_because == KEPT]
     inner = {each for module in kept for each in module.modules() if each is not module}
     snapshot = Snapshot(twins[0].original, [module for module in kept if module not in inner])
     for twin in twins:

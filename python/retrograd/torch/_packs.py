@@ -1,23 +1,23 @@
-"""Packed weights: when they are out of date, and which networks share them.
+"""Packed weights: when they are out of date, who shares them, and how long they live.
 
-A pack is a prepared network, with a record of the filters that went into it. A new pack takes over the packed
-filters of every other whose record still holds, whichever graph or image size that one was made for.
+A pack is one region's prepared network for one model. Its owners are the tensors that its filters come from,
+and it goes when one of them does. Packs with an owner in common share their packed filters, whichever graph
+or image size they were made for.
 """
 
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from functools import partial
 
 from torch import Tensor
 
 from retrograd._native import fingerprint
 from retrograd._network import PreparedNetwork
 
-# Held while any pack is made, since making one may empty others.
-lock = threading.RLock()
-_packs: "weakref.WeakSet[Pack]" = weakref.WeakSet()
-_copies: "weakref.WeakValueDictionary[Hashable, Tensor]" = weakref.WeakValueDictionary()
+# One for all packs, since filling one may empty others.
+_lock = threading.RLock()
+_all: "weakref.WeakSet[_Pack]" = weakref.WeakSet()
 
 
 def fingerprint_of(tensors: Sequence[Tensor]) -> int:
@@ -25,47 +25,43 @@ def fingerprint_of(tensors: Sequence[Tensor]) -> int:
     return fingerprint(tuple(each if each.is_floating_point() else each.double() for each in tensors))
 
 
-def shared_copy(weight: Tensor) -> Tensor:
-    """Return a copy of a computed filter, at the same address as equal ones, so that packs can share it."""
-    key = (weight.shape, fingerprint_of([weight]))
-    copy = _copies.get(key)
-    if copy is None:
-        copy = _copies[key] = weight.detach().clone()
-    return copy
-
-
-class Pack:
-    """One region's network for one model. `prepared` is good while the weights have this `stamp`."""
+class Packs:
+    """A region's packs. Dynamo gives all models of a class one graph, so there may be many."""
 
     def __init__(self) -> None:
+        self._packs: dict[tuple[int, ...], _Pack] = {}
+
+    def get(
+        self, owners: list[Tensor], stamp: Hashable, prepare: Callable[..., PreparedNetwork]
+    ) -> PreparedNetwork:
+        """Return the network for weights with this stamp. `prepare` takes `reuse` and `recycle`."""
+        key = tuple(map(id, owners))
+        with _lock:
+            pack = self._packs.get(key)
+            if pack is None:
+                pack = self._packs[key] = _Pack(owners, partial(_forget, weakref.ref(self), key))
+            return pack.prepared if pack.prepared and pack.stamp == stamp else pack.fill(stamp, prepare)
+
+
+class _Pack:
+    def __init__(self, owners: list[Tensor], forget: Callable[[object], None]) -> None:
         self.stamp: Hashable = None
         self.prepared: PreparedNetwork | None = None
-        # By memory: the filter, which keeps that memory from being used for another, and its fingerprint.
-        self._filters: dict[Hashable, tuple[Tensor, int]] = {}
-        self.finalizers: list[Any] = []
-        _packs.add(self)
+        self._owners = {id(each): weakref.ref(each, forget) for each in owners}
+        _all.add(self)
 
-    def fill(self, stamp: Hashable, filters: list[Tensor], prepare: Callable[..., PreparedNetwork]) -> None:
-        """Prepare anew. `prepare` takes the `reuse` and `recycle` of `Network.prepare`."""
-        record: dict[Hashable, tuple[Tensor, int]] = {
-            (each.data_ptr(), each.shape, each.stride()): (each, fingerprint_of([each])) for each in filters
-        }
-        recycle = self._empty()
-        reuse = []
-        for other in list(_packs):
-            shared = record.keys() & other._filters.keys()
-            if any(record[key][1] != other._filters[key][1] for key in shared):
-                other._empty()
-            elif shared:
-                reuse.append(other.prepared)
-        self.prepared = prepare(reuse=reuse, recycle=recycle)
-        self._filters, self.stamp = record, stamp
-
-    def _empty(self) -> PreparedNetwork | None:
-        prepared = self.prepared
-        self.stamp, self.prepared, self._filters = None, None, {}
+    def fill(self, stamp: Hashable, prepare: Callable[..., PreparedNetwork]) -> PreparedNetwork:
+        outdated, self.prepared = self.prepared, None
+        related = [other for other in _all if not self._owners.keys().isdisjoint(other._owners)]
+        if outdated:
+            # They hold the old weights too, and would keep their memory from being used for the new.
+            for other in related:
+                other.prepared = None
+        prepared = prepare(reuse=[other.prepared for other in related if other.prepared], recycle=outdated)
+        self.stamp, self.prepared = stamp, prepared
         return prepared
 
-    def __del__(self) -> None:
-        for finalizer in self.finalizers:
-            finalizer.detach()
+
+def _forget(packs: "weakref.ref[Packs]", key: tuple[int, ...], owner: object) -> None:
+    if alive := packs():
+        alive._packs.pop(key, None)

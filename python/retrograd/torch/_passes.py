@@ -41,7 +41,9 @@ class Passes(torch.autograd.Function):
         ctx.replay = replay
         ctx.inputs = [(x.shape, memory_format(x)) for x in inputs]
         ctx.save_for_backward(*(x.clone() if x.is_inference() else x for x in inputs))
-        ctx.mark_non_differentiable(*(y for y, to in zip(results, outputs, strict=True) if not to.needs_gradient))
+        ctx.mark_non_differentiable(
+            *(y for y, to in zip(results, outputs, strict=True) if not to.needs_gradient)
+        )
         ctx.set_materialize_grads(False)
         return results
 

@@ -9,13 +9,14 @@ from torch.utils import _pytree as pytree
 
 from retrograd._types import Algorithm
 from retrograd.torch._builder import Unsupported
-from retrograd.torch._graph import Graph, example, module_of, name_of
+from retrograd.torch._graph import Graph, example, module_of
 from retrograd.torch._packs import fingerprint_of
 from retrograd.torch._passes import is_intercepted
 from retrograd.torch._region import Region, Values
-from retrograd.torch._report import Fallback, fallbacks
+from retrograd.torch._report import INTERCEPTED, Fallback, fallbacks
 from retrograd.torch._rules import VIEWS, rule_name
 from retrograd.torch._snapshot import Snapshot, active_snapshot
+from retrograd.torch._writes import name_of
 
 # Shapes share their packed filters, so each one costs little.
 _SHAPES_KEPT = 16
@@ -27,14 +28,14 @@ class Program:
     def __init__(self, module: fx.GraphModule, algorithm: Algorithm) -> None:
         self._graph = graph = Graph(module)
         self._algorithm = algorithm
-        # By first node, the most recently used first.
-        self._regions: dict[int, list[Region]] = {}
+        # By first node and kept inputs, the most recently used first.
+        self._regions: dict[tuple[int, frozenset[fx.Node]], list[Region]] = {}
         # The values that are no longer needed after each node.
         self._last_uses: list[list[fx.Node]] = [[] for _ in graph.nodes]
         for position, node in enumerate(graph.nodes):
             if graph.last_reads[node] < len(graph.nodes):
                 self._last_uses[max(position, graph.last_reads[node])].append(node)
-        self._operators = {node for node in graph.nodes if _is_operator(node, graph)}
+        self._operators = {node: module_of(node) for node in graph.nodes if _is_operator(node, graph)}
         cause: Any = getattr(module, "compile_subgraph_reason", None)
         self._break = cause.reason.strip().partition("\n")[0] if cause and cause.graph_break else ""
 
@@ -42,14 +43,16 @@ class Program:
         graph = self._graph
         values: Values = dict(zip(graph.inputs, inputs, strict=True))
         snapshot = active_snapshot.get()
+        kept: frozenset[fx.Node] = frozenset()
         if snapshot:
+            kept = frozenset(node for node, value in values.items() if id(value) in snapshot.kept_weights)
             snapshot.release(values[node] for node in graph.written_inputs)
             values = {node: snapshot.substitute(value) for node, value in values.items()}
         if self._break:
             _note(Fallback("", "graph break", self._break), snapshot)
         position = 0
         while position < len(graph.nodes):
-            end, obstacle = self._try_region(position, values, snapshot)
+            end, obstacle = self._try_region(position, values, kept, snapshot)
             for index in range(position, end):
                 if obstacle:
                     self._run_in_pytorch(graph.nodes[index], values, obstacle, snapshot)
@@ -58,22 +61,25 @@ class Program:
             position = end
         return fx.node.map_arg(graph.output.args[0], values.__getitem__)
 
-    def _try_region(self, start: int, values: Values, snapshot: Snapshot | None) -> tuple[int, str]:
+    def _try_region(
+        self, start: int, values: Values, kept: frozenset[fx.Node], snapshot: Snapshot | None
+    ) -> tuple[int, str]:
         """Run the region at `start`. Return its end, and the reason if PyTorch has to run it instead."""
         if torch.is_autocast_enabled("cpu"):
             return start + 1, "autocast is on"
         if is_intercepted():
-            return start + 1, "it runs under torch.func, forward-mode derivatives or a dispatch mode"
-        regions = self._regions.get(start, [])
+            return start + 1, INTERCEPTED
+        regions = self._regions.get((start, kept), [])
         region = next((each for each in regions if each.fits(values)), None)
-        region = region or Region(self._graph, start, values, self._algorithm)
+        region = region or Region(self._graph, start, values, kept, self._algorithm)
         if not regions or regions[0] is not region:
-            self._regions[start] = [region, *(each for each in regions if each is not region)][:_SHAPES_KEPT]
+            self._regions[start, kept] = [region, *(each for each in regions if each is not region)][
+                :_SHAPES_KEPT
+            ]
         if region.obstacle:
             return region.end, region.obstacle
         try:
-            owners = [values[node] for node in region.owners]
-            region.run(values, owners, snapshot.stamp if snapshot else fingerprint_of)
+            region.run(values, snapshot.stamp if snapshot else fingerprint_of)
         except Unsupported as obstacle:
             return region.end, str(obstacle)
         return region.end, ""
@@ -81,7 +87,8 @@ class Program:
     def _run_in_pytorch(self, node: fx.Node, values: Values, reason: str, snapshot: Snapshot | None) -> None:
         self._graph.run(node, values)
         if node in self._operators:
-            module = module_of(node, snapshot.names if snapshot else {})
+            identity, name = self._operators[node]
+            module = snapshot.names.get(identity, name) if snapshot else name
             _note(Fallback(module, name_of(node.target), reason), snapshot)
 
 

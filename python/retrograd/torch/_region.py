@@ -1,10 +1,8 @@
 """The longest run of nodes that one Network can stand for.
 
-A region is made for the shapes of one call, and holds no weights. Dynamo gives every model of a class the
-same graph, so a region keeps a pack for each model that it has met, until that model's weights are freed.
+A region is made for the shapes of one call, and serves every model that shares its graph.
 """
 
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -14,9 +12,9 @@ from torch import Tensor, fx
 
 from retrograd._network import PreparedNetwork
 from retrograd._types import Algorithm
-from retrograd.torch import _packs
 from retrograd.torch._builder import Symbol, Unsupported
-from retrograd.torch._graph import Graph, ancestors, axis_order, is_size, may_expose
+from retrograd.torch._graph import Graph, ancestors, axis_order, filter_of, is_size, may_expose
+from retrograd.torch._packs import Packs
 from retrograd.torch._passes import Output, Passes
 from retrograd.torch._rules import FILTERED, rule_name
 from retrograd.torch._translate import Translator, signature
@@ -32,10 +30,12 @@ class Region:
     If it has an `obstacle`, PyTorch runs those nodes, and that is the reason.
     """
 
-    def __init__(self, graph: Graph, start: int, values: Values, algorithm: Algorithm) -> None:
-        self._graph, self._start, self._algorithm = graph, start, algorithm
+    def __init__(
+        self, graph: Graph, start: int, values: Values, kept: frozenset[fx.Node], algorithm: Algorithm
+    ) -> None:
+        self._graph, self._start, self._kept, self._algorithm = graph, start, kept, algorithm
         self._with_gradients = torch.is_grad_enabled()
-        translator, end, self.obstacle = _longest_run(graph, start, values)
+        translator, end, self.obstacle = self._longest_run(values)
         self.end = max(end, start + 1)
         self._guards = list(translator.guards.items())
         if self.obstacle:
@@ -43,8 +43,11 @@ class Region:
         self._nodes = graph.nodes[start:end]
         results = {node: translator.known[node] for node in self._nodes if graph.last_reads[node] >= end}
         # Any node that gives a symbol will do to name it.
-        outputs = {each: node for node, each in results.items() if isinstance(each, Symbol) and not each.source}
-        if not outputs or not translator.builder.filters:
+        outputs = {
+            each: node for node, each in results.items() if isinstance(each, Symbol) and not each.source
+        }
+        filtered = [node for node in self._nodes if rule_name(node) in FILTERED]
+        if not outputs or not filtered:
             self.obstacle = "there is no accelerated convolution or linear layer beside it"
             return
 
@@ -52,6 +55,7 @@ class Region:
         self._outputs = [Output(y.shape, axis_order(node), y.needs_gradient) for y, node in outputs.items()]
         self._inputs = [symbol.source for symbol in translator.builder.inputs if symbol.source]
         self._weights = translator.weights
+        self._others = translator.guards.keys() - {*self._inputs, *self._weights}
         self._aliases = {
             node: each.source or outputs[each] for node, each in results.items() if isinstance(each, Symbol)
         }
@@ -61,10 +65,9 @@ class Region:
         needed = ancestors(constants, lambda node: [] if is_size(node) else node.all_input_nodes)
         self._constants = [node for node in self._nodes if node in needed and node not in self._sizes]
         # The inputs of the graph that the filters come from. They tell one model from another.
-        filters = [each for node in self._nodes if rule_name(node) in FILTERED for each in node.all_input_nodes]
-        sources = ancestors([node for node in filters if node not in graph.varying])
-        self.owners = [node for node in graph.inputs if node in sources - graph.varying and not is_size(node)]
-        self._packs: dict[tuple[int, ...], _packs.Pack] = {}
+        sources = ancestors([filter_of(node) for node in filtered])
+        self._owners = [node for node in graph.inputs if node in sources and not is_size(node)]
+        self._packs = Packs()
 
     def fits(self, values: Values) -> bool:
         """Whether the region was made for values like these."""
@@ -72,18 +75,17 @@ class Region:
             signature(values[node]) == expected for node, expected in self._guards
         )
 
-    def run(self, values: Values, owners: list[Tensor], stamp_of: Stamp) -> None:
+    def run(self, values: Values, stamp_of: Stamp) -> None:
         """Add the results that later nodes read to `values`. Raises Unsupported before it has any effect."""
         stamp = stamp_of([values[node] for node in self._weights])
-        with _packs.lock:
-            pack = self._pack_for(owners)
-            if pack.stamp != stamp:
-                self._fill(pack, stamp, values)
-            prepared: Any = pack.prepared
+        owners = [values[node] for node in self._owners]
+        prepared = self._packs.get(owners, stamp, partial(self._prepare, values))
         inputs = [values[node] for node in self._inputs]
         if any(output.needs_gradient for output in self._outputs):
-            held = {node: values[node] for node, _ in self._guards if node not in self._inputs}
-            replay = partial(self._replay, held | {node: values[node] for node in self._weights}, stamp, stamp_of)
+            held = {node: values[node] for node in self._weights}
+            # These only give sizes. The graph must not come to refer to itself through one.
+            held.update({node: _detached(values[node]) for node in self._others})
+            replay = partial(self._replay, held, stamp, stamp_of)
             results = Passes.apply(prepared, self._outputs, replay, *inputs)
         else:
             results = tuple(output.allocate() for output in self._outputs)
@@ -94,16 +96,8 @@ class Region:
         for node in self._constants:
             self._graph.run(node, values)
 
-    def _pack_for(self, owners: list[Tensor]) -> _packs.Pack:
-        key = tuple(map(id, owners))
-        pack = self._packs.get(key)
-        if pack is None:
-            pack = self._packs[key] = _packs.Pack()
-            pack.finalizers = [weakref.finalize(each, _forget, weakref.ref(self), key) for each in owners]
-        return pack
-
-    def _fill(self, pack: _packs.Pack, stamp: Hashable, values: Values) -> None:
-        translator, end, obstacle = _translate(self._graph, self._start, self.end, values)
+    def _prepare(self, values: Values, **options: Any) -> PreparedNetwork:
+        translator, end, obstacle = self._translate(self.end, values)
         if end < self.end:
             raise Unsupported(obstacle)
         builder = translator.builder
@@ -111,13 +105,11 @@ class Region:
         # Kernels are chosen for one of a few batch sizes, so that most batches share the packed weights.
         batch = builder.inputs[0].shape[0]
         shapes = [(8 if batch > 3 else 2 if batch > 1 else 1, *x.shape[1:]) for x in builder.inputs]
+        return builder.network.prepare(shapes, outputs, algorithm=self._algorithm, **options)
 
-        def prepare(**options: Any) -> PreparedNetwork:
-            return builder.network.prepare(shapes, outputs, algorithm=self._algorithm, **options)
-
-        pack.fill(stamp, builder.filters, prepare)
-
-    def _replay(self, held: Values, stamp: Hashable, stamp_of: Stamp, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _replay(
+        self, held: Values, stamp: Hashable, stamp_of: Stamp, inputs: Sequence[Tensor]
+    ) -> list[Tensor]:
         if stamp_of([held[node] for node in self._weights]) != stamp:
             raise RuntimeError(
                 "retrograd: a second derivative or a batched gradient needs the weights of the forward pass,"
@@ -128,24 +120,31 @@ class Region:
             self._graph.run(node, values)
         return [values[node] for node in self._output_nodes]
 
+    def _longest_run(self, values: Values) -> tuple[Translator, int, str]:
+        """Return a translation, where it ends, and why it is empty if it is."""
+        limit = len(self._graph.nodes)
+        while True:
+            translator, end, obstacle = self._translate(limit, values)
+            cut = min([end, *_cuts(self._graph, translator, self._start, end)])
+            if cut == self._start:
+                return translator, cut, obstacle if end == cut else "no convolution takes it over"
+            if cut == limit:
+                return translator, cut, ""
+            # What lies beyond the cut, or failed at it, has left inputs and guards behind.
+            limit = cut
 
-def _forget(region: "weakref.ref[Region]", key: tuple[int, ...]) -> None:
-    if (alive := region()) is not None:
-        alive._packs.pop(key, None)
+    def _translate(self, end: int, values: Values) -> tuple[Translator, int, str]:
+        translator = Translator(self._graph, values, self._kept)
+        for position in range(self._start, end):
+            try:
+                translator.add(position)
+            except Unsupported as obstacle:
+                return translator, position, str(obstacle)
+        return translator, end, ""
 
 
-def _longest_run(graph: Graph, start: int, values: Values) -> tuple[Translator, int, str]:
-    """Return a translation, where it ends, and why it is empty if it is."""
-    limit = len(graph.nodes)
-    while True:
-        translator, end, obstacle = _translate(graph, start, limit, values)
-        cut = min([end, *_cuts(graph, translator, start, end)])
-        if cut == start:
-            return translator, start, obstacle if end == start else "PyTorch needs its result"
-        if cut == limit:
-            return translator, cut, ""
-        # What lies beyond the cut, or failed at it, has left inputs and guards behind.
-        limit = cut
+def _detached(value: Any) -> Any:
+    return value.detach() if isinstance(value, Tensor) else value
 
 
 def _cuts(graph: Graph, translator: Translator, start: int, end: int) -> list[int]:
@@ -164,13 +163,3 @@ def _cuts(graph: Graph, translator: Translator, start: int, end: int) -> list[in
             if any(may_expose(user, node) for user in node.users if user not in inside):
                 cuts.append(translator.first_reads[symbol])
     return cuts
-
-
-def _translate(graph: Graph, start: int, end: int, values: Values) -> tuple[Translator, int, str]:
-    translator = Translator(graph, values)
-    for position in range(start, end):
-        try:
-            translator.add(position)
-        except Unsupported as obstacle:
-            return translator, position, str(obstacle)
-    return translator, end, ""

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+INTERCEPTED = "it runs under torch.func, forward-mode derivatives or a dispatch mode"
+KEPT = "it is named in keep"
+
 
 class Fallback(NamedTuple):
     """Something that ran in PyTorch."""

@@ -73,7 +73,7 @@ def _conv(
         own = padding if isinstance(padding, Sequence) else (padding, padding)
         padding = [(before + n, after + n) for (before, after), n in zip(input.padding, own, strict=True)]
         input = input.base
-    return to.layer("conv", input, to.filter(weight), bias, _pair(stride), padding, _pair(dilation), groups)
+    return to.layer("conv", input, weight, bias, _pair(stride), padding, _pair(dilation), groups)
 
 
 @_rule("pad")
@@ -88,7 +88,7 @@ def _pad(to: Builder, input: Symbol, pad: Any, mode: str = "constant", value: fl
 
 @_rule("linear")
 def _linear(to: Builder, input: Symbol, weight: Tensor, bias: Tensor | None = None) -> Symbol:
-    return to.layer("linear", input, to.filter(weight), bias)
+    return to.layer("linear", input, weight, bias)
 
 
 @_rule("batch_norm")
@@ -158,7 +158,9 @@ def _gelu(to: Builder, input: Symbol, approximate: str = "none") -> Symbol:
 
 
 @_rule("dropout", "dropout2d", "feature_dropout", "alpha_dropout")
-def _dropout(to: Builder, input: Symbol, p: float = 0.5, training: bool = True, inplace: bool = False) -> Symbol:
+def _dropout(
+    to: Builder, input: Symbol, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Symbol:
     _require(not training, "it drops values at random: call eval() on the module")
     return input
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from retrograd.torch._builder import is_ordinary
 from retrograd.torch._packs import fingerprint_of
-from retrograd.torch._report import Fallback, fallbacks
+from retrograd.torch._report import KEPT, Fallback, fallbacks
 
 # Set while an accelerated module runs.
 active_snapshot: "ContextVar[Snapshot | None]" = ContextVar("active_snapshot", default=None)
@@ -66,6 +66,8 @@ class Snapshot:
         self._modules = list(self.model.named_modules())
         self._exempt: set[int] = set()
         self.names = {id(module): name for name, module in self._modules}
+        self.kept_weights = {id(each) for module in self.kept for each in _tensors(module)}
+        self._kept_names = {self.names.get(id(each)) for module in self.kept for each in module.modules()}
         self.structure = hash(tuple((name, type(module)) for name, module in self._modules))
         self.is_due = self._has_warned = False
 
@@ -82,9 +84,6 @@ class Snapshot:
             self.refresh()
         exempt: set[int] = set()
         for _, module in self._modules:
-            if module.training:
-                # Such as the running statistics of a batch norm, which the call is about to update.
-                self.release(module._buffers.values())
             if module._forward_hooks:
                 # A hook may wait for a gradient that only exists because these weights require one.
                 exempt.update(id(each) for each in module.parameters() if each.requires_grad)
@@ -100,14 +99,15 @@ class Snapshot:
                 stacklevel=2,
             )
         for module in self.kept:
-            self.note(Fallback(self.names.get(id(module), ""), type(module).__name__, "it is named in keep"))
+            fallback = Fallback(self.names.get(id(module), ""), type(module).__name__, KEPT)
+            self.fallbacks[fallback] = fallbacks[fallback] = None
 
     def substitute(self, value: Any) -> Any:
         """Return the copy of one of the model's weights, and anything else as it is."""
         weight = self._weights.get(id(value))
         return value if weight is None or id(value) in self._exempt else weight.copy
 
-    def release(self, tensors: Iterable[Tensor | None]) -> None:
+    def release(self, tensors: Iterable[object]) -> None:
         """Use the model's own tensors from now on. What a model writes to as it runs is state, not a weight."""
         for tensor in tensors:
             if weight := self._weights.pop(id(tensor), None):
@@ -122,11 +122,14 @@ class Snapshot:
     def owner_of(self, weights: Iterable[Tensor]) -> str:
         """Return the name of the module that has one of these parameters, or else the model's."""
         ids = set(map(id, weights))
-        return next((name for name, each in self._modules if ids & set(map(id, each._parameters.values()))), "")
+        return next(
+            (name for name, each in self._modules if ids & set(map(id, each._parameters.values()))), ""
+        )
 
     def note(self, fallback: Fallback) -> None:
-        """Add to both reports."""
-        self.fallbacks[fallback] = fallbacks[fallback] = None
+        """Add to both reports. A kept module is listed whole."""
+        if fallback.reason != KEPT and fallback.module not in self._kept_names:
+            self.fallbacks[fallback] = fallbacks[fallback] = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Ids and version counters do not survive copying.

@@ -13,8 +13,10 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from retrograd.torch._builder import Builder, Symbol, Unsupported, is_ordinary
-from retrograd.torch._graph import Graph, example, is_size, name_of
+from retrograd.torch._graph import Graph, example, is_size
+from retrograd.torch._report import KEPT
 from retrograd.torch._rules import FILTERED, RULES, rule_name
+from retrograd.torch._writes import name_of
 
 _PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device)
 _SIZE_QUERIES = ("size", "dim", "numel", "sym_size", "sym_numel")
@@ -32,9 +34,12 @@ def signature(value: object) -> Hashable:
 
 
 class Translator:
-    """Takes nodes one by one. `values` has what PyTorch holds for the nodes before the first."""
+    """Takes nodes one by one. `values` has what PyTorch holds for the nodes before the first.
 
-    def __init__(self, graph: Graph, values: Mapping[fx.Node, Any]) -> None:
+    No layer reads one of the `kept` inputs.
+    """
+
+    def __init__(self, graph: Graph, values: Mapping[fx.Node, Any], kept: frozenset[fx.Node]) -> None:
         self.builder = Builder()
         self.known: dict[fx.Node, Any] = {}
         # The translation holds wherever these signatures do, and these weights have the same values.
@@ -46,6 +51,7 @@ class Translator:
         self._viewed: set[Symbol] = set()
         self._graph = graph
         self._values = values
+        self._kept = kept
 
     def add(self, position: int) -> None:
         """Translate a node. After Unsupported, only the guards are of use."""
@@ -91,7 +97,6 @@ class Translator:
             result = self._call(node, self._resolve)
         if not all(map(is_ordinary, pytree.tree_leaves(result))):
             raise Unsupported("it is not on the CPU")
-        self.builder.temporaries.add(id(result))
         return result
 
     def _layer(self, node: fx.Node, name: str, position: int) -> Symbol:
@@ -99,7 +104,7 @@ class Translator:
         if not isinstance(result, Tensor):
             raise Unsupported("it has several results")
         if result.dtype is not torch.float32 or result.device.type != "cpu":
-            raise Unsupported("it is not in float32 on the CPU")
+            raise Unsupported(f"it is in {result.dtype} on {result.device}, not in torch.float32 on cpu")
         first = node.all_input_nodes[0]
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._resolve)
         if name in FILTERED and args and first in self.weights:
@@ -143,6 +148,8 @@ class Translator:
     def _adopt(self, node: fx.Node, value: Any) -> Any:
         if all(isinstance(leaf, _PLAIN) for leaf in (value if isinstance(value, (tuple, list)) else [value])):
             return value
+        if node in self._kept:
+            raise Unsupported(KEPT)
         if not isinstance(value, Tensor) or not is_ordinary(value):
             raise Unsupported("its input is not an ordinary tensor on the CPU")
         needs_gradient = value.requires_grad and torch.is_grad_enabled()
@@ -150,7 +157,7 @@ class Translator:
             self.weights.append(node)
             return value
         if value.dtype is not torch.float32:
-            raise Unsupported("its input is not float32")
+            raise Unsupported(f"its input is {value.dtype}, not torch.float32")
         return Symbol(tuple(value.shape), needs_gradient, source=node)
 
 
@@ -161,7 +168,11 @@ def _package(function: object) -> str:
 class _PureOperators(TorchDispatchMode):
     """Stops an operator before it runs, unless running it once is as good as running it on every call."""
 
-    _TAGS = (torch.Tag.nondeterministic_seeded, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+    _TAGS = (
+        torch.Tag.nondeterministic_seeded,
+        torch.Tag.data_dependent_output,
+        torch.Tag.dynamic_output_shape,
+    )
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Batch norm writes to its running statistics without saying so in its schema.
