@@ -5,16 +5,17 @@ OLDEST := $(abspath .deps/pytorch-$(OLDEST_PYTORCH))
 # The module that `make python` builds is for this version.
 PYTHON_VERSION = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 # These need no other package than PyTorch.
-OLDEST_TESTS := $(addprefix tests/python/test_compile,.py _hooks.py _random.py _transforms.py _weights.py)
+OLDEST_TESTS := $(addprefix tests/python/test_compile,.py _hooks.py _transforms.py _weights.py)
 
 .PHONY: test-oldest-pytorch
 
 test: test-oldest-pytorch
 
 ifeq ($(INSTALL),yes)
+# conda-forge's PyTorch needs the C++ library beside it, and a process keeps whichever it loads first.
 test-oldest-pytorch: python $(OLDEST)/.installed ## Test torch.compile and accelerate on the oldest PyTorch
 	$(OLDEST)/bin/python -c 'import torch; assert torch.__version__.startswith("$(OLDEST_PYTORCH).")'
-	$(OLDEST)/bin/python -m pytest $(OLDEST_TESTS) $(PYTEST_FLAGS)
+	LD_LIBRARY_PATH=$(OLDEST)/lib $(OLDEST)/bin/python -m pytest $(OLDEST_TESTS) $(PYTEST_FLAGS)
 else
 test-oldest-pytorch:
 	@echo "note: test-oldest-pytorch is skipped, as it must install PyTorch $(OLDEST_PYTORCH)"

@@ -56,11 +56,11 @@ def in_another_thread(function, *args):
 
 @dataclass
 class Work:
-    """How many convolutions ran in each direction, and how often a network's weights were packed."""
+    """How many convolutions ran in each direction, and how many networks were prepared."""
 
     forward: int = 0
     backward: int = 0
-    packings: int = 0
+    preparations: int = 0
 
 
 @contextmanager
@@ -71,7 +71,7 @@ def our_work():
 
     def counted_prepare(*arguments):
         with lock:
-            work.packings += 1
+            work.preparations += 1
         return prepare(*arguments)
 
     def counted_forward(prepared, *arguments):

@@ -98,19 +98,25 @@ def test_lpips_wrapped_whole(door):
         assert assert_like_eager(fast, loss, x, target).backward == 10
 
 
-@pytest.mark.parametrize("options", [{}, {"feature_cls": "hook"}, {"feature_cls": "fx"}], ids=str)
-def test_timms_feature_extractors(door, options):
+def timm_resnet(**options):
+    """It has no ReLU and no max pool, since among so many values rounding would flip one."""
+    torch.manual_seed(0)
+    smooth = {"act_layer": nn.SiLU, "replace_stem_pool": True}
+    return frozen(
+        timm.create_model("resnet10t", channels=(8,) * 4, zero_init_last=False, **smooth, **options)
+    )
+
+
+@pytest.mark.parametrize("kind", ["list", "hook", "fx"])
+def test_timms_feature_extractors(door, kind):
     def make():
-        torch.manual_seed(0)
-        small = {"channels": (8, 8, 8, 8), "zero_init_last": False, "out_indices": (0, 1, 2)}
-        return frozen(timm.create_model("resnet10t", features_only=True, **small, **options))
+        return timm_resnet(features_only=True, feature_cls=kind)
 
     assert_twice_like_eager(door(make()), make(), 2, 3, 32, 32)
 
 
 def test_timms_forward_features_is_accelerated():
-    torch.manual_seed(0)
-    model = frozen(timm.create_model("resnet10t", channels=(8, 8, 8, 8), zero_init_last=False))
+    model = timm_resnet()
     fast = accelerate(model)
     assert_twice_like_eager(fast.forward_features, model.forward_features, 2, 3, 32, 32)
     assert fast.report() == []

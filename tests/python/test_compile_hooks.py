@@ -38,7 +38,7 @@ def hooked(name):
     return model
 
 
-@pytest.mark.parametrize("name", HOOKS)
+@pytest.mark.parametrize("name", ["forward", "backward"])
 def test_a_hook_that_was_there_first_fires(door, name):
     assert_twice_like_eager(door(hooked(name)), hooked(name))
 

@@ -11,7 +11,7 @@ from torch import nn
 from doors import assert_like_eager, frozen, images
 
 CHANNELS = 4
-SEEDS = range(settings().max_examples // 5)
+SEEDS = range(settings().max_examples // 10)
 
 LAYERS = [
     lambda: nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1),

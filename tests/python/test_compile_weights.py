@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import prune
 
 from doors import Net, assert_close, assert_like_eager, assert_twice_like_eager, both_passes, images, our_work
 from retrograd.torch import accelerate
@@ -136,14 +137,21 @@ def with_weight_norm():
     return model.eval().requires_grad_(False)
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: Net(standardized), with_weight_norm], ids=["by hand", "weight_norm"]
-)
-def test_a_filter_that_is_computed_from_frozen_weights_counts_as_frozen(door, make):
-    model = make()
+def pruned():
+    model = Net()
+    prune.l1_unstructured(model.first, "weight", 0.5)
+    return model
+
+
+COMPUTED = {"by hand": lambda: Net(standardized), "weight_norm": with_weight_norm, "prune": pruned}
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_a_filter_that_is_computed_from_frozen_weights_counts_as_frozen(door, name):
+    model = COMPUTED[name]()
     fast = door(model)
     assert_twice_like_eager(fast, model)
-    assert assert_like_eager(fast, model, images()).packings == 0
+    assert assert_like_eager(fast, model, images()).preparations == 0
     for weight in model.first.parameters():
         weight.data.neg_().add_(0.01)
     if door is accelerate:
@@ -156,6 +164,15 @@ def test_a_filter_that_is_computed_from_the_input_gets_its_gradient(door):
         return model.block(F.conv2d(x, model.first.weight * x.mean()))
 
     assert_twice_like_eager(door(Net(forward)), Net(forward), left_to_pytorch=1)
+
+
+def test_a_forward_may_write_to_its_own_weights(door):
+    def forward(model, x):
+        before = model.first(x.detach())
+        model.first.weight.mul_(-0.9)
+        return model.block(before + model.first(x))
+
+    assert_twice_like_eager(door(Net(forward)), Net(forward), left_to_pytorch=2)
 
 
 def test_functional_call_uses_the_weights_that_it_is_given(door):

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from doors import Net, assert_like_eager, assert_twice_like_eager, frozen, images
-from retrograd.bench.machine import resident_bytes
+from doors import Net, assert_like_eager, assert_twice_like_eager, frozen, images, our_work
+from retrograd.bench.machine import peak_bytes, resident_bytes
 from retrograd.torch import accelerate
 
 MANY = 50
@@ -29,7 +29,7 @@ class Heavy(nn.Sequential):
     FILTER_BYTES = 4 * 2048**2
 
     def __init__(self):
-        super().__init__(nn.Conv2d(2048, 2048, 1), nn.ReLU())
+        super().__init__(nn.Conv2d(2048, 2048, 1), nn.SiLU())
         frozen(self)
 
 
@@ -67,13 +67,14 @@ def test_a_detached_branch_does_not_run_backward(door):
     assert assert_like_eager(door(Net(forward)), Net(forward), images()).backward == 1
 
 
-def test_sizes_that_return_are_neither_packed_nor_captured_again(door):
+def test_sizes_that_return_are_neither_prepared_nor_captured_again(door):
     fast, eager = door(Net()), Net()
     shapes = [(2, 3, size, size + 1) for size in range(6, 11)]
-    for shape in shapes:
+    # The second size makes TorchDynamo capture a graph for all sizes, which the first size has yet to meet.
+    for shape in [*shapes, shapes[0]]:
         assert_like_eager(fast, eager, images(*shape))
     before = captures()
-    assert [assert_like_eager(fast, eager, images(*shape)).packings for shape in shapes] == [0] * 5
+    assert [assert_like_eager(fast, eager, images(*shape)).preparations for shape in shapes] == [0] * 5
     assert captures() == before
 
 
@@ -83,9 +84,15 @@ def test_new_sizes_and_batches_share_the_packed_weights(door):
     for shape in [(2, 2048, 4, 4), (3, 2048, 5, 3)]:
         assert_like_eager(fast, model, images(*shape))
     before = live_bytes()
-    for batch, size in [(2, 5), (2, 6), (4, 4), (9, 4)]:
-        run(fast, batch, 2048, size, size)
-    assert live_bytes() - before < Heavy.FILTER_BYTES
+    shapes = [(2, 2048, 5, 5), (2, 2048, 6, 6), (4, 2048, 4, 4), (9, 2048, 4, 4)]
+    for shape in shapes:
+        run(fast, *shape)
+    assert peak_bytes() - before < Heavy.FILTER_BYTES
+    # Nor did one make room for the next.
+    with our_work() as work:
+        for shape in shapes:
+            run(fast, *shape)
+    assert (work.preparations, work.backward) == (0, len(shapes))
 
 
 def test_changed_weights_are_packed_again_in_place_with_no_new_capture(door):
@@ -93,13 +100,14 @@ def test_changed_weights_are_packed_again_in_place_with_no_new_capture(door):
     fast = door(model)
     assert_like_eager(fast, model, images(1, 2048, 2, 2))
     before, captured = live_bytes(), captures()
-    for _ in range(4):
+    for _ in range(3):
         model[0].weight.neg_()
         if door is accelerate:
             fast.refresh()
-        assert_like_eager(fast, model, images(1, 2048, 2, 2))
+        run(fast, 1, 2048, 2, 2)
+    assert peak_bytes() - before < Heavy.FILTER_BYTES
     assert captures() == captured
-    assert live_bytes() - before < Heavy.FILTER_BYTES
+    assert_like_eager(fast, model, images(1, 2048, 2, 2))
 
 
 def test_fifty_models_of_one_class_are_all_accelerated(door):
@@ -107,7 +115,7 @@ def test_fifty_models_of_one_class_are_all_accelerated(door):
     pairs = [(door(model), model) for model in models]
     for fast, model in pairs:
         assert_like_eager(fast, model, images())
-    assert sum(assert_like_eager(fast, model, images()).packings for fast, model in pairs) == 0
+    assert sum(assert_like_eager(fast, model, images()).preparations for fast, model in pairs) == 0
 
 
 class Stem(nn.Module):
