@@ -7,12 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
 
+import pytest
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from retrograd import _native
+
+
+def mended_in(version, fault):
+    """Marks a test that a fault of TorchDynamo fails with any back end, in the releases before `version`."""
+    return pytest.mark.xfail(torch.__version__ < version, reason=f"before {version}, TorchDynamo {fault}")
 
 
 class Net(nn.Module):

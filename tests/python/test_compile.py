@@ -19,6 +19,7 @@ from doors import (
     frozen,
     images,
     in_another_thread,
+    mended_in,
     our_work,
 )
 from retrograd.torch import accelerate
@@ -122,7 +123,6 @@ CONDITIONS = {
     "in a table": lambda m, x: {8: True}.get(x.shape[-1]),
     "dtype is": lambda m, x: x.dtype is torch.float32,
     "type is": lambda m, x: type(x) is torch.Tensor,
-    "match": matches_the_shape,
     "a child returns None": lambda m, x: m.child(x) is None,
     "try": catches_an_error,
     "the data": lambda m, x: x[0, 0, 0, 0] > 0,
@@ -134,10 +134,14 @@ class Picky(nn.Module):
         return None if x.shape[-1] == 8 else x
 
 
-@pytest.mark.parametrize("name", CONDITIONS)
-def test_the_branch_taken_is_pytorchs(door, name):
-    condition = CONDITIONS[name]
-
+@pytest.mark.parametrize(
+    "condition",
+    [
+        *(pytest.param(condition, id=name) for name, condition in CONDITIONS.items()),
+        pytest.param(matches_the_shape, marks=mended_in("2.13", "raises at a match on a size that varies")),
+    ],
+)
+def test_the_branch_taken_is_pytorchs(door, condition):
     def make():
         model = Net(lambda m, x: m.features(x) if condition(m, x) else -m.first(x))
         model.child = Picky().eval()
@@ -148,6 +152,7 @@ def test_the_branch_taken_is_pytorchs(door, name):
         assert_like_eager(fast, eager, (images(2, 3, 6, width) * sign).detach().requires_grad_())
 
 
+@mended_in("2.16", "raises an operator's error past the handler")
 def test_an_error_of_an_operator_can_be_caught_in_forward(door):
     def forward(model, x):
         y = model.first(x)
@@ -384,6 +389,9 @@ def test_the_backward_pass_may_run_in_another_thread(door):
     assert work.backward == 2
 
 
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="TorchDynamo restores the generator's state after each capture"
+)
 def test_the_first_call_does_not_rewind_the_generator_of_another_thread(door):
     fast, x = door(Net()), images()
     drawn, stop = [], threading.Event()

@@ -17,6 +17,7 @@ from doors import (
     frozen,
     images,
     in_another_thread,
+    mended_in,
     our_work,
 )
 from retrograd.torch import accelerate
@@ -61,6 +62,7 @@ def test_a_late_hook_may_be_added_through_the_wrapper(door, name):
         assert_twice_like_eager(fast, hooked(name))
 
 
+@mended_in("2.13", "overlooks that two functions differ in a default argument")
 def test_a_hook_that_replaces_another_fires(door):
     model, eager = Net(), Net()
     fast = door(model)

@@ -8,7 +8,8 @@ from torch.autograd import forward_ad, functional
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
-from doors import Net, assert_close, assert_like_eager, assert_twice_like_eager, images
+from doors import Net, assert_close, assert_like_eager, assert_twice_like_eager, both_passes, images
+from retrograd.torch import accelerate
 
 
 def smooth(model, x):
@@ -50,7 +51,28 @@ def test_a_transform_gives_pytorchs_result_or_names_the_cause(door, name):
             assert re.search(cause, str(error).strip().splitlines()[0])
         else:
             assert_close(actual, expected)
-        assert_like_eager(fast, eager, images(seed=seed))
+        if door is accelerate:
+            assert_like_eager(fast, eager, images(seed=seed))
+        else:
+            assert_close(both_passes(fast, images(seed=seed)), both_passes(eager, images(seed=seed)))
+
+
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="TorchDynamo skips code for good once it has met it in a transform",
+)
+def test_a_call_after_a_transform_runs_on_our_kernels(compiled):
+    fast = compiled(Net())
+    torch.vmap(fast)(images(2, 2, 3, 6, 8))
+    assert_like_eager(fast, Net(), images())
+
+
+def test_a_reset_after_a_transform_brings_our_kernels_back(compiled):
+    fast = compiled(Net())
+    torch.vmap(fast)(images(2, 2, 3, 6, 8))
+    torch.compiler.reset()
+    assert_like_eager(fast, Net(), images())
 
 
 def test_a_transform_inside_a_compiled_function_gives_pytorchs_result(compiled):
