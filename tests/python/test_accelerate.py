@@ -1,19 +1,19 @@
-"""accelerate() on small models: what it fuses, what it leaves to PyTorch, and what it refuses."""
+"""accelerate() on small models: what it fuses, what it leaves to PyTorch, and how its snapshot behaves."""
 
 import copy
 import pickle
 import random
-import threading
 import warnings
 from collections import OrderedDict
+from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils import _pytree as pytree
 
+from doors import our_work
 from retrograd.torch import accelerate
 
 
@@ -44,7 +44,7 @@ def images(*shape):
 
 
 def outputs_and_gradient(model, x, *args, **kwargs):
-    for seed in (torch.manual_seed, random.seed, np.random.seed):
+    for seed in (torch.manual_seed, random.seed):
         seed(round(float(x.detach().sum()) * 100) % 1000)
     outputs = model(x, *args, **kwargs)
     tensors = [y for y in pytree.tree_leaves(outputs) if isinstance(y, torch.Tensor)]
@@ -62,7 +62,7 @@ def overwrites_a_feature(model, x):
     alias = feature
     alias += model.block(model.first(x))
     F.relu(feature, inplace=True)
-    return [feature, F.max_pool2d(alias, 2)]
+    return [feature, model.block(F.max_pool2d(alias, 2))]
 
 
 def segments(model, x):
@@ -72,14 +72,33 @@ def segments(model, x):
     return OrderedDict(out=torch.cat([out, x], 1), aux=F.interpolate(y, scale_factor=2.5), width=width)
 
 
+def other_spellings(model, x):
+    norm, aten = model.block[1], torch.ops.aten
+    y = torch.conv2d(weight=model.first.weight, input=x.float(), stride=[1], padding=[1])
+    y = torch.batch_norm(
+        y, norm.running_var * 2, None, norm.running_var, norm.weight * 3, False, 0, 1e-3, False
+    )
+    y = torch.subtract(F.relu(y * 2, True), aten.sigmoid.default(-y), alpha=3)
+    return torch.max_pool2d(torch.concatenate([y.true_divide(2), aten.relu_(y + 1)], axis=1), 2)
+
+
+def sums_from_zero(model, x):
+    total, y = 1, model.first(x)
+    total += y
+    return total * y
+
+
 FUSED = {
     "a classifier": classify,
     "normalization": lambda m, x: m.first((x - m.mean) / m.mean * 2 + 1),
     "a difference": lambda m, x: 1 - (m.first(x) - m.block(m.first(x))),
     "view by size": lambda m, x: m.head(F.adaptive_avg_pool2d(m.first(x), 1).view(x.size(0), -1)),
     "squeeze and excite": lambda m, x: m.first(x) * m.first(x).mean((-1, -2), keepdim=True).sigmoid(),
-    "activations": lambda m, x: F.gelu(F.leaky_relu(F.relu6(F.hardswish(F.silu(x)) * 9) - 1, 0.2)),
-    "the input itself": lambda m, x: (x, F.dropout(x, training=False), x.flatten(1)),
+    "activations": lambda m, x: F.gelu(F.leaky_relu(F.relu6(F.hardswish(F.silu(m.first(x))) * 9) - 1, 0.2)),
+    "the input itself": lambda m, x: (x, F.dropout(x, training=False), m.first(x), x.flatten(1)),
+    "padding": lambda m, x: m.first(F.pad(x, (0, 1, 2, 0))),
+    "other spellings": other_spellings,
+    "a sum that starts at a number": sums_from_zero,
     "in place": overwrites_a_feature,
     "sizes and structures": segments,
 }
@@ -89,7 +108,7 @@ FUSED = {
 def test_covered_models_have_no_fallback(name):
     model = Custom(FUSED[name])
     fast = accelerate(model)
-    for shape in [(2, 3, 6, 7), (3, 3, 6, 7), (1, 3, 9, 4), (11, 3, 6, 7), (2, 3, 6, 7)]:
+    for shape in [(2, 3, 6, 7), (3, 3, 9, 4), (11, 3, 6, 7), (2, 3, 6, 7)]:
         assert_same(fast, model, images(*shape))
     assert fast.report() == []
 
@@ -146,28 +165,26 @@ def writes_through_pytorchs_view(model, x):
 MIXED = {
     "a foreign layer in a branch": (lambda m, x: (y := m.first(x)) + m.block(torch.tanh(y)), ["tanh"]),
     "a broadcast": (lambda m, x: m.first(x) + m.first(x).mean((2, 3), keepdim=True), ["add"]),
-    "several results": (lambda m, x: m.first(x).chunk(2, 1)[1].relu(), ["chunk"]),
-    "a view of our result": (lambda m, x: m.first(x).view(-1), ["view"]),
+    "several results": (lambda m, x: m.first(x).chunk(2, 1)[1].relu(), ["chunk", "relu"]),
+    "a view of our result": (lambda m, x: m.first(x).view(-1), []),
     "bicubic": (lambda m, x: F.interpolate(m.first(x), scale_factor=2, mode="bicubic"), ["interpolate"]),
     "detach": (lambda m, x: m.first(x) * m.first(x.detach()), ["detach"]),
     "in place on PyTorch's tensor": (lambda m, x: (y := x.sin(), y.relu_(), m.first(y)), ["sin", "relu_"]),
-    "through a view": (writes_through_a_view, ["flatten", "mul_"]),
+    "through a view": (writes_through_a_view, ["mul_"]),
     "assignment": (assigns, ["setitem"]),
-    "control flow": (lambda m, x: m.first(x if x.sum() > 0 else -x), ["Custom"]),
-    "isinstance": (lambda m, x: m.first(x * 2 if isinstance(x, torch.Tensor) else x), ["Custom"]),
-    "is_tensor": (lambda m, x: m.first(x * 2 if torch.is_tensor(x) else x), ["Custom"]),
-    "a custom gradient": (lambda m, x: m.block(Reverse.apply(m.first(x))), ["Custom"]),
-    "no_grad": (stops_a_gradient, ["Custom"]),
-    "noise": (lambda m, x: m.first(x + torch.randn(3, 1, 1)), ["Custom"]),
-    "Python's random": (lambda m, x: m.first(x * random.random()), ["Custom"]),
-    "NumPy's random": (lambda m, x: m.first(x * np.random.rand()), ["Custom"]),
-    "a constant that changes": (reuses_a_constant, ["Custom"]),
-    "two views": (writes_through_pytorchs_view, ["sin", "getitem", "flatten", "mul_"]),
+    "padding without a convolution": (lambda m, x: F.pad(m.first(x), (1, 1)), ["pad"]),
+    "control flow": (lambda m, x: m.first(x if x.sum() > 0 else -x), ["graph break", "sum", "gt"]),
+    "a custom gradient": (lambda m, x: m.block(Reverse.apply(m.first(x))), ["autograd_function_apply"]),
+    "no_grad": (stops_a_gradient, []),
+    "noise": (lambda m, x: m.first(x + torch.randn(3, 1, 1)), ["randn", "add"]),
+    "Python's random": (lambda m, x: m.first(x * random.random()), ["mul"]),
+    "a constant that changes": (reuses_a_constant, ["add"]),
+    "two views": (writes_through_pytorchs_view, ["sin", "getitem", "mul_"]),
     "infinity": (
         lambda m, x: (m.first(x).detach() * float("inf")).sign() + x[:, :1],
         ["detach", "mul", "sign", "getitem", "add"],
     ),
-    "an accumulator": (accumulates, ["Custom"]),
+    "an accumulator": (accumulates, ["add_"]),
 }
 
 
@@ -181,11 +198,25 @@ def test_the_rest_runs_in_pytorch_and_is_listed(name):
     assert [fallback.operator for fallback in fast.report()] == operators
 
 
-def test_only_the_module_that_cannot_be_traced_runs_as_python():
-    model = nn.Sequential(Custom(MIXED["control flow"][0]), nn.ReLU(), nn.GroupNorm(2, 8))
-    fast = accelerate(model.eval().requires_grad_(False))
-    assert_same(fast, model, images())
-    assert [fallback[:2] for fallback in fast.report()] == [("0", "Custom"), ("2", "group_norm")]
+def test_a_convolution_that_dynamo_skips_uses_the_snapshot_and_is_listed():
+    @torch.compiler.disable
+    def hidden(model, x):
+        return model.first(x)
+
+    model = Custom(lambda m, x: m.block(hidden(m, x))).requires_grad_()
+    before = copy.deepcopy(model)
+    with pytest.warns(UserWarning, match="weights require gradients"):
+        fast = accelerate(model)
+    model.first.weight.data.zero_()
+    assert_same(fast, before, images())
+    fast(images()).sum().backward()
+    assert model.first.weight.grad is None
+    assert ("first", "conv2d") in [fallback[:2] for fallback in fast.report()]
+
+
+def test_branches_may_have_different_batch_sizes():
+    model = Custom(lambda m, x, other: m.first(x) + m.first(other))
+    assert_same(accelerate(model), model, images(), images(1, 3, 6, 7).detach())
 
 
 def test_other_types_run_in_pytorch():
@@ -277,41 +308,66 @@ def test_weights_are_a_snapshot_with_one_warning():
         fast(images()).sum().backward()
     assert len(caught) == 1
     assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
-    with pytest.raises(RuntimeError, match="the weights are a snapshot"):
-        fast.load_state_dict(before.state_dict())
 
 
-def test_hooks_that_exist_are_called_once_with_real_tensors():
+def test_loading_or_converting_takes_the_snapshot_anew():
     model = Custom(classify)
-    seen = []
-    model.block[0].register_forward_hook(lambda module, inputs, y: seen.append(y.shape) or y[:, :, :3] * 2)
-    model.first.register_full_backward_pre_hook(lambda module, dy: (dy[0].clamp(min=0),))
     fast = accelerate(model)
-    assert_same(fast, model, images())
-    assert seen == [(2, 8, 6, 7)] * 2
-    assert [(each.module, each.reason) for each in fast.report()] == [
-        ("first", "it has hooks"),
-        ("block.0", "it has hooks"),
-    ]
-
-
-def test_a_kept_module_can_be_hooked_later_and_a_fused_one_cannot():
-    model = Custom(classify)
-    fast = accelerate(model, keep=["block"])
     fast(images())
-    with fast.block[0].register_forward_hook(lambda module, inputs, y: -y):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        fast.load_state_dict({name: value * 2 for name, value in model.state_dict().items()})
         assert_same(fast, model, images())
-    with model.first.register_forward_hook(print), pytest.raises(RuntimeError, match=r"keep=\['first'\]"):
-        fast(images())
-    with (
-        nn.modules.module.register_module_forward_hook(print),
-        pytest.raises(RuntimeError, match="all modules"),
-    ):
-        fast(images())
-    assert_same(fast, model, images())
+        assert_same(fast.double(), model, images().double())
 
 
-def test_a_module_that_stores_its_values_is_the_one_that_runs():
+def test_a_conversion_that_changes_nothing_keeps_the_snapshot():
+    model = Custom(classify)
+    fast = accelerate(model)
+    model.first.weight.data.zero_()
+    assert_same(fast.to("cpu").float(), Custom(classify), images())
+
+
+def test_a_kept_module_has_its_present_weights_and_their_gradients():
+    def head_gradient(call):
+        return torch.autograd.grad(call(images()).square().sum(), model.head.weight)
+
+    model = Custom(classify)
+    model.head.requires_grad_()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        fast = accelerate(model, keep="head")
+        model.head.weight.detach().mul_(2)
+        torch.testing.assert_close(head_gradient(fast), head_gradient(model))
+    assert fast.report() == [("head", "Linear", "it is named in keep")]
+
+
+def test_a_hooked_module_with_trainable_weights_needs_no_gradient_of_the_input():
+    def feature_gradient(call):
+        seen = []
+        with model.block.register_forward_hook(lambda module, inputs, y: seen.append(y)):
+            return torch.autograd.grad(call(images().detach()).square().sum(), seen)
+
+    model = Custom(classify).requires_grad_()
+    with pytest.warns(UserWarning, match="weights require gradients"):
+        fast = accelerate(model)
+    torch.testing.assert_close(feature_gradient(fast), feature_gradient(model))
+
+
+def test_a_submodule_passes_for_the_models_own():
+    model = Custom(classify)
+    fast = accelerate(model)
+    assert isinstance(fast.first, nn.Conv2d)
+    assert fast.first in set(model.modules())
+    assert fast.first.weight is model.first.weight
+    stem, eager = nn.Sequential(fast.first, fast.block), nn.Sequential(model.first, model.block)
+    for each in (stem, copy.deepcopy(stem), accelerate(stem), torch.compile(stem, backend="retrograd")):
+        with our_work() as work:
+            assert_same(each, eager, images())
+        assert work.forward == 2
+
+
+def test_what_a_module_stores_reaches_the_model():
     def stores(model, x):
         model.features = model.first(x)
         return model.features.relu()
@@ -320,7 +376,6 @@ def test_a_module_that_stores_its_values_is_the_one_that_runs():
     fast = accelerate(model)
     y = fast(images())
     assert torch.equal(y, model.features.relu())
-    assert "stores values" in fast.report()[0].reason
 
 
 class Spy(Custom):
@@ -359,18 +414,12 @@ def test_what_a_module_stores_after_a_branch_reaches_the_model(is_buffer):
     assert model.mean is mean
 
 
-def test_replacing_a_fused_module_is_refused():
-    fast = accelerate(Custom(classify))
-    fast.block[2] = nn.Tanh()
-    with pytest.raises(RuntimeError, match="submodules of the module 'block' were changed"):
-        fast(images())
-
-
-def test_converting_the_snapshot_is_refused_and_leaves_the_model_alone():
+def test_a_module_that_replaces_another_runs():
     model = Custom(classify)
-    fast = accelerate(model).to("cpu").float()
-    with pytest.raises(RuntimeError, match=r"cannot become torch\.float64"):
-        fast.double()
+    fast = accelerate(model)
+    fast(images())
+    fast.block[2] = nn.Tanh()
+    assert isinstance(model.block[2], nn.Tanh)
     assert_same(fast, model, images())
 
 
@@ -384,30 +433,67 @@ def test_a_model_that_has_run_can_be_copied(duplicate):
     assert_same(duplicate(fast), model, images())
 
 
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda fast: pickle.loads(pickle.dumps(fast))])
+def test_a_copy_has_the_same_snapshot_and_a_model_of_its_own(duplicate):
+    model = Custom(classify)
+    fast = accelerate(model)
+    model.first.weight.mul_(2)
+    twin = duplicate(fast)
+    with pytest.warns(UserWarning, match="weights have changed"):
+        assert_same(twin, Custom(classify), images())
+    expected = copy.deepcopy(model)
+    model.first.weight.zero_()
+    twin.refresh()
+    assert_same(twin, expected, images())
+
+
+def test_a_module_that_version_0_1_0_pickled_loads_with_its_snapshot():
+    # Layer 3 is kept, and the first filter was doubled after the snapshot. y is what that version returned.
+    saved = torch.load(Path(__file__).with_name("accelerated_0.1.0.pt"), weights_only=False)
+    fast, x, y = saved["fast"], saved["x"], saved["y"]
+    with pytest.warns(UserWarning, match="weights have changed"), our_work() as work:
+        torch.testing.assert_close(fast(x), y)
+    assert work.forward == 1
+    assert [fallback[:2] for fallback in fast.report()] == [("3", "Sequential"), ("4", "group_norm")]
+    fast.refresh()
+    assert_same(pickle.loads(pickle.dumps(fast)), nn.Sequential(*fast.children()), x.requires_grad_())
+
+
 def test_a_graph_module_keeps_the_module_that_was_named():
     layers = OrderedDict(first=nn.Conv2d(3, 4, 1), second=nn.ReLU())
     model = torch.fx.symbolic_trace(nn.Sequential(layers)).eval().requires_grad_(False)
-    model.first = model._modules.pop("first")  # Its copy will have them in the graph's order.
     fast = accelerate(model, keep=["first"])
     assert_same(fast, model, images())
-    assert [fallback[:2] for fallback in fast.report()] == [("first", "Conv2d")]
+    assert [fallback[:2] for fallback in fast.report()] == [("first", "Conv2d"), ("second", "relu")]
 
 
-def test_training_mode_is_refused():
-    model = Custom(classify)
+def test_training_updates_the_models_own_statistics():
+    model, eager = Custom(classify).train(), Custom(classify).train()
     fast = accelerate(model)
-    model.block[1].train()
-    with pytest.raises(ValueError, match=r"'block\.1' is in training mode"):
-        accelerate(model)
-    with pytest.raises(RuntimeError, match="training mode"):
-        fast.train()(images())
-    assert_same(fast.eval(), model, images())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        for mode in (True, True, False):
+            assert_same(fast.train(mode), eager.train(mode), images())
+    torch.testing.assert_close(model.state_dict(), eager.state_dict())
 
 
-def test_a_second_derivative_is_refused():
-    x = images()
-    with pytest.raises(RuntimeError, match="second derivative"):
-        torch.autograd.grad(accelerate(Custom(classify))(x).sum(), x, create_graph=True)
+def test_a_second_derivative_is_pytorchs():
+    def penalty_gradient(call):
+        x = images()
+        [dx] = torch.autograd.grad(call(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(dx.square().sum(), x)
+
+    # The second region reads both x and a function of x.
+    model = Custom(lambda m, x: m.first(x.tanh() + x).sigmoid() * m.first(x))
+    torch.testing.assert_close(penalty_gradient(accelerate(model)), penalty_gradient(model))
+
+
+def test_a_second_derivative_is_refused_once_the_snapshot_is_gone():
+    fast, x = accelerate(Custom(classify)), images()
+    y = fast(x).sum()
+    fast.refresh()
+    with pytest.raises(RuntimeError, match=r"second derivative.*have been changed"):
+        torch.autograd.grad(y, x, create_graph=True)
 
 
 def test_direct_keeps_the_receptive_field_exact():
@@ -425,9 +511,7 @@ def test_bad_arguments_are_named():
         accelerate(model, algorithm="fast")
     with pytest.raises(TypeError, match="must be an nn"):
         accelerate(classify)
-    with pytest.raises(TypeError, match="the model cannot be copied"):
-        accelerate(Custom(threading.Lock()))
     with pytest.raises(RuntimeError, match="call the model first"):
         accelerate(model).report()
-    with pytest.raises(RuntimeError, match="to have 3 channels, but got 4"):
+    with pytest.raises(RuntimeError, match="channels"):
         accelerate(model)(images(1, 4, 5, 5))

@@ -1,6 +1,7 @@
 """Runs a model's own code under Dynamo and our back end, with a snapshot in place of its weights."""
 
 import itertools
+import operator
 import types
 from collections.abc import Callable, Hashable
 from functools import lru_cache
@@ -33,7 +34,7 @@ def run(
     snapshot.begin_call()
     module = function.__self__ if isinstance(function, types.MethodType) else function
     # Dynamo would give up on the model's code under torch.func, and never look at it again.
-    entry = _call if is_intercepted() else _entry(type(module), snapshot.structure, algorithm)
+    entry = _call if is_intercepted() else _entry(type(module).__name__, snapshot.structure, algorithm)
     token = active_snapshot.set(snapshot)
     try:
         with _Uncaptured():
@@ -49,9 +50,9 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _entry(kind: type, structure: Hashable, algorithm: Algorithm) -> Callable[..., Any]:
-    """Dynamo keeps and counts captures by code object. Models of one structure share one, and others do not."""
-    code = _call.__code__.replace(co_name=f"call_{kind.__name__}_{next(_serial_numbers)}")
+def _entry(kind: str, structure: Hashable, algorithm: Algorithm) -> Callable[..., Any]:
+    """Dynamo keeps and counts captures by code object, so each structure of model gets its own."""
+    code = _call.__code__.replace(co_name=f"call_{kind}_{next(_serial_numbers)}")
     function = types.FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
     return torch.compile(function, backend=backend, options={"algorithm": algorithm})
 
@@ -79,6 +80,8 @@ def _run_uncaptured(func: Any, args: Any, kwargs: Any) -> Any:
         if name in FILTERED:
             reason = INTERCEPTED if is_intercepted() else _UNCAPTURED
             snapshot.note(Fallback(snapshot.owner_of(args[1:2]), name, reason))
-        if any(snapshot.substitute(leaf) is not leaf for leaf in pytree.tree_leaves((args, kwargs))):
-            args, kwargs = pytree.tree_map(snapshot.substitute, (args, kwargs))
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        exchanged = snapshot.substitute(leaves)
+        if any(map(operator.is_not, leaves, exchanged)):
+            args, kwargs = pytree.tree_unflatten(exchanged, structure)
     return func(*args, **kwargs)

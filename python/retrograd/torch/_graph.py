@@ -23,6 +23,8 @@ class Graph:
         *nodes, self.output = module.graph.nodes
         self.inputs: list[fx.Node] = [node for node in nodes if node.op == "placeholder"]
         self.nodes: list[fx.Node] = [node for node in nodes if node.op != "placeholder"]
+        # The tensors whose type and shape are the same in every call.
+        self.fixed_inputs = {node for node in self.inputs if _has_fixed_shape(example(node))}
         # The position of the last node that reads each: -1 if none does, and the end for a result.
         self.last_reads = dict.fromkeys(nodes, -1)
         for position, node in enumerate([*self.nodes, self.output]):
@@ -37,10 +39,15 @@ class Graph:
 
         # Tensors that are expected to differ from call to call. The others may be packed as weights.
         # That is only a matter of speed: packed values are checked on every call.
-        self.varying = self._data_inputs() | self.written_inputs
+        data = self._data_inputs()
+        self.varying = data | {node for node in self.written_inputs if not _is_parameter(node)}
+        # The data inputs that each node's gradient may flow to.
+        self.origins = {node: {node} & data if _requires_grad(node) else set() for node in self.inputs}
         for node in self.nodes:
-            is_source = rule_name(node) in FILTERED or "rand" in name_of(node.target)
-            if not is_size(node) and (is_source or not self.varying.isdisjoint(node.all_input_nodes)):
+            sources = [] if is_size(node) else node.all_input_nodes
+            self.origins[node] = {origin for each in sources for origin in self.origins[each]}
+            is_fresh = rule_name(node) in FILTERED or "rand" in name_of(node.target)
+            if is_fresh or not self.varying.isdisjoint(sources):
                 self.varying.add(node)
 
     def call(self, node: fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -128,6 +135,10 @@ def _written_tensors(node: fx.Node) -> list[fx.Node]:
     return [each for each in written if isinstance(each, fx.Node) and not is_size(each)]
 
 
+def _has_fixed_shape(value: object) -> bool:
+    return isinstance(value, Tensor) and all(isinstance(size, int) for size in value.shape)
+
+
 def _has_new_version(value: object) -> bool:
     # A fake tensor starts at 0. This catches the writes that no name gives away, as in a subgraph.
     return isinstance(value, Tensor) and not value.is_inference() and value._version > 0
@@ -143,7 +154,15 @@ def _storage(node: fx.Node) -> int | None:
 def _is_attribute(node: fx.Node) -> bool:
     # The target spells out where Dynamo found the input, such as L_self_modules_norm_buffers_mean_.
     is_owned = re.search("^(G|L_self)_|_(modules|parameters|buffers)_", str(node.target))
-    return bool(is_owned) or isinstance(example(node), nn.Parameter)
+    return bool(is_owned) or _is_parameter(node)
+
+
+def _is_parameter(node: fx.Node) -> bool:
+    return isinstance(example(node), nn.Parameter)
+
+
+def _requires_grad(node: fx.Node) -> bool:
+    return bool(getattr(example(node), "requires_grad", False))
 
 
 def _hint(size: Any) -> int:

@@ -45,9 +45,10 @@ class Program:
         snapshot = active_snapshot.get()
         kept: frozenset[fx.Node] = frozenset()
         if snapshot:
-            kept = frozenset(node for node, value in values.items() if id(value) in snapshot.kept_weights)
+            if snapshot.kept:
+                kept = frozenset(node for node, value in values.items() if id(value) in snapshot.kept_weights)
             snapshot.release(values[node] for node in graph.written_inputs)
-            values = {node: snapshot.substitute(value) for node, value in values.items()}
+            values.update(zip(graph.inputs, snapshot.substitute(inputs), strict=True))
         if self._break:
             _note(Fallback("", "graph break", self._break), snapshot)
         position = 0

@@ -34,10 +34,12 @@ class Region:
         self, graph: Graph, start: int, values: Values, kept: frozenset[fx.Node], algorithm: Algorithm
     ) -> None:
         self._graph, self._start, self._kept, self._algorithm = graph, start, kept, algorithm
-        self._with_gradients = torch.is_grad_enabled()
         translator, end, self.obstacle = self._longest_run(values)
         self.end = max(end, start + 1)
-        self._guards = list(translator.guards.items())
+        # Dynamo has checked most weights already. A snapshot's copies differ only in requires_grad.
+        self._fixed = [node for node in translator.guards if node in graph.fixed_inputs]
+        self._flags = self._flags_of(values)
+        self._guards = [item for item in translator.guards.items() if item[0] not in graph.fixed_inputs]
         if self.obstacle:
             return
         self._nodes = graph.nodes[start:end]
@@ -71,7 +73,7 @@ class Region:
 
     def fits(self, values: Values) -> bool:
         """Whether the region was made for values like these."""
-        return self._with_gradients == torch.is_grad_enabled() and all(
+        return self._flags == self._flags_of(values) and all(
             signature(values[node]) == expected for node, expected in self._guards
         )
 
@@ -95,6 +97,9 @@ class Region:
         values.update(self._sizes)
         for node in self._constants:
             self._graph.run(node, values)
+
+    def _flags_of(self, values: Values) -> tuple[bool, list[bool]]:
+        return torch.is_grad_enabled(), [values[node].requires_grad for node in self._fixed]
 
     def _prepare(self, values: Values, **options: Any) -> PreparedNetwork:
         translator, end, obstacle = self._translate(self.end, values)
@@ -158,8 +163,9 @@ def _cuts(graph: Graph, translator: Translator, start: int, end: int) -> list[in
         if symbol.base is not None:
             # Only PyTorch can make a view that shares memory.
             cuts.append(translator.births[symbol])
-        elif symbol in translator.first_reads:
+        elif symbol in translator.first_reads and any(
+            may_expose(each, node) for each in node.users.keys() - inside
+        ):
             # Autograd would not see our use of it. A hook on it, or its gradient, would miss that part.
-            if any(may_expose(user, node) for user in node.users if user not in inside):
-                cuts.append(translator.first_reads[symbol])
+            cuts.append(translator.first_reads[symbol])
     return cuts

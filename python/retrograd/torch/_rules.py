@@ -88,6 +88,7 @@ def _pad(to: Builder, input: Symbol, pad: Any, mode: str = "constant", value: fl
 
 @_rule("linear")
 def _linear(to: Builder, input: Symbol, weight: Tensor, bias: Tensor | None = None) -> Symbol:
+    _require(len(input.shape) == 2, "its input is not N x C")
     return to.layer("linear", input, weight, bias)
 
 

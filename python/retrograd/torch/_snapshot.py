@@ -102,22 +102,26 @@ class Snapshot:
             fallback = Fallback(self.names.get(id(module), ""), type(module).__name__, KEPT)
             self.fallbacks[fallback] = fallbacks[fallback] = None
 
-    def substitute(self, value: Any) -> Any:
-        """Return the copy of one of the model's weights, and anything else as it is."""
-        weight = self._weights.get(id(value))
-        return value if weight is None or id(value) in self._exempt else weight.copy
+    def substitute(self, values: Iterable[Any]) -> list[Any]:
+        """Return the values, with each of the model's weights replaced by its copy."""
+        weights, exempt = self._weights, self._exempt
+        return [
+            w.copy if (w := weights.get(id(each))) and id(each) not in exempt else each for each in values
+        ]
 
     def release(self, tensors: Iterable[object]) -> None:
-        """Use the model's own tensors from now on. What a model writes to as it runs is state, not a weight."""
+        """Use the model's own tensors from now on: what it writes to as it runs is state, not weights."""
         for tensor in tensors:
             if weight := self._weights.pop(id(tensor), None):
                 self._copies.discard(id(weight.copy))
 
     def stamp(self, weights: list[Tensor]) -> Hashable:
         """Return something that changes whenever these values do. The copies need not be read for that."""
+        ids = list(map(id, weights))
+        if self._copies.issuperset(ids):
+            return self._generation, ids
         others = [each for each in weights if id(each) not in self._copies]
-        copies = [id(each) if id(each) in self._copies else None for each in weights]
-        return self._generation, copies, fingerprint_of(others) if others else None
+        return self._generation, [each if each in self._copies else 0 for each in ids], fingerprint_of(others)
 
     def owner_of(self, weights: Iterable[Tensor]) -> str:
         """Return the name of the module that has one of these parameters, or else the model's."""

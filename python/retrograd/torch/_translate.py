@@ -25,7 +25,7 @@ _NO_LAYER = "there is no such layer"
 
 
 def signature(value: object) -> Hashable:
-    """Return all that a translation depends on in a value that PyTorch holds, apart from a weight's values."""
+    """Return all that a translation depends on in something that PyTorch holds, but a weight's values."""
     if isinstance(value, Tensor):
         return (value.shape, value.dtype, value.requires_grad) if is_ordinary(value) else None
     if isinstance(value, (tuple, list)):
@@ -49,6 +49,7 @@ class Translator:
         self.births: dict[Symbol, int] = {}
         self.first_reads: dict[Symbol, int] = {}
         self._viewed: set[Symbol] = set()
+        self._origins: set[fx.Node] | None = None
         self._graph = graph
         self._values = values
         self._kept = kept
@@ -93,7 +94,7 @@ class Translator:
             raise Unsupported(_NO_LAYER)
         if node in self._graph.mutations or node.kwargs.get("requires_grad"):
             raise Unsupported("it changes a constant")
-        with _PureOperators():
+        with _PureOperators():  # type: ignore[no-untyped-call]
             result = self._call(node, self._resolve)
         if not all(map(is_ordinary, pytree.tree_leaves(result))):
             raise Unsupported("it is not on the CPU")
@@ -106,14 +107,21 @@ class Translator:
         if result.dtype is not torch.float32 or result.device.type != "cpu":
             raise Unsupported(f"it is in {result.dtype} on {result.device}, not in torch.float32 on cpu")
         first = node.all_input_nodes[0]
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._resolve)
+        args: Any = fx.node.map_arg(node.args, self._resolve)
+        kwargs = fx.node.map_arg(node.kwargs, self._resolve)
         if name in FILTERED and args and first in self.weights:
+            # An image that a module owns looks like a weight.
             args = (Symbol(tuple(args[0].shape), False, source=first), *args[1:])
-        symbol = RULES[name](self.builder, *args, **kwargs)
+        symbol: object = RULES[name](self.builder, *args, **kwargs)
         if not isinstance(symbol, Symbol):
             raise Unsupported("its input is a constant")
-        if symbol is self.known[first]:
+        if id(symbol) == id(self.known[first]):
             return symbol
+        if symbol.needs_gradient:
+            # Our backward pass runs whole. Autograd can only skip the branch of one input if it is a region.
+            self._origins = self._origins or self._graph.origins[node]
+            if self._origins != self._graph.origins[node]:
+                raise Unsupported("it belongs to another input")
         for each in pytree.tree_leaves((args, kwargs)):
             if isinstance(each, Symbol):
                 self.first_reads.setdefault(each, position)
