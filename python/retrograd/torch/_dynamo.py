@@ -5,7 +5,8 @@ Nothing imports it before the back end is asked for.
 """
 
 from torch import nn
-from torch._dynamo import config, eval_frame, trace_rules
+from torch._C._dynamo.eval_frame import reset_code
+from torch._dynamo import config, trace_rules
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
@@ -28,7 +29,7 @@ for _name, _value in _DEFAULTS.items():
 # then captures the modules in the loop one by one, but PyTorch's own only if they are listed here.
 trace_rules.LEGACY_MOD_INLINELIST.add(nn.Conv2d.__module__)
 trace_rules.get_legacy_mod_inlinelist.cache_clear()
-eval_frame.reset_code(nn.Conv2d.forward.__code__)
+reset_code(nn.Conv2d.forward.__code__)
 
 
 def guard_global_hooks() -> None:

@@ -117,11 +117,12 @@ class Snapshot:
 
     def stamp(self, weights: list[Tensor]) -> Hashable:
         """Return something that changes whenever these values do. The copies need not be read for that."""
-        ids = list(map(id, weights))
+        ids = tuple(map(id, weights))
         if self._copies.issuperset(ids):
             return self._generation, ids
         others = [each for each in weights if id(each) not in self._copies]
-        return self._generation, [each if each in self._copies else 0 for each in ids], fingerprint_of(others)
+        copies = tuple(each if each in self._copies else 0 for each in ids)
+        return self._generation, copies, fingerprint_of(others)
 
     def owner_of(self, weights: Iterable[Tensor]) -> str:
         """Return the name of the module that has one of these parameters, or else the model's."""
