@@ -354,6 +354,7 @@ def test_a_hooked_module_with_trainable_weights_needs_no_gradient_of_the_input()
     torch.testing.assert_close(feature_gradient(fast), feature_gradient(model))
 
 
+@pytest.mark.filterwarnings("error:accelerate")
 def test_a_submodule_passes_for_the_models_own():
     model = Custom(classify)
     fast = accelerate(model)

@@ -31,7 +31,9 @@ def run(
     snapshot: Snapshot, algorithm: Algorithm, function: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
     """Return function(*args, **kwargs), which is a module of the snapshot's model, or a method of one."""
-    snapshot.begin_call()
+    # Inside another accelerated model, its mode would show us its own copies.
+    with torch._C.DisableTorchFunction():
+        snapshot.begin_call()
     module = function.__self__ if isinstance(function, types.MethodType) else function
     # Dynamo would give up on the model's code under torch.func, and never look at it again.
     entry = _call if is_intercepted() else _entry(type(module).__name__, snapshot.structure, algorithm)
