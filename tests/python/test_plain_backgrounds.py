@@ -6,6 +6,7 @@ import pytest
 import torch
 import torchvision
 
+import retrograd
 from retrograd.torch import accelerate
 
 SIZE = 64
@@ -44,9 +45,8 @@ def models():
 
 def gradient(model, x):
     y = model(x.requires_grad_())
-    return torch.autograd.grad(y, x, torch.randn(y.shape, generator=torch.Generator().manual_seed(1)).to(y))[
-        0
-    ]
+    dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
+    return torch.autograd.grad(y, x, dy.to(y))[0]
 
 
 @pytest.mark.parametrize("name", IMAGES)
@@ -60,3 +60,25 @@ def test_the_gradient_is_near_float64s(models, name):
     )
     assert fast.report() == []
     assert ours <= max(0.05, 3 * pytorch)
+
+
+@pytest.mark.parametrize("channels", [20, 64])
+@pytest.mark.parametrize("corner", [3, 4, 5, 6])
+@pytest.mark.parametrize("level", [0, 0.37], ids=["black", "grey"])
+def test_noise_opens_no_relu_on_a_flat_patch_wherever_the_tiles_cut_it(level, corner, channels):
+    torch.manual_seed(3)
+    x, weight = torch.randn(2, channels, 19, 19), torch.randn(channels, channels, 3, 3)
+    x[..., corner:-2, corner:-2] = level
+    # The bias brings the patch to the ReLU's corner: exactly if it is black, and else within rounding.
+    bias = -level * weight.sum((1, 2, 3))
+    inside = ..., slice(corner + 1, -3), slice(corner + 1, -3)
+    dy = torch.zeros_like(x)
+    dy[inside] = torch.randn_like(dy[inside])
+
+    network = retrograd.Network()
+    output = network.activation(network.conv(network.input(), weight, bias, padding=1), "relu")
+    y, tape = network.prepare(x.shape, output, algorithm="winograd").forward(x)
+    assert (y[inside] == y[inside][..., :1, :1]).all()
+    assert y[inside].any() == (level != 0)
+    expected = retrograd.conv_input_grad(dy * (y > 0), weight, x.shape, padding=1, algorithm="direct")
+    assert (tape.backward(dy) - expected).abs().max() <= 1e-5 * expected.abs().max()
