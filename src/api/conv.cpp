@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "api/trace.h"
-#include "cpu/conv/plan.h"
+#include "cpu/conv/plan/plan.h"
 #include "gpu/gpu.h"
 #include "problem/conv.h"
 #include "reference/reference.h"

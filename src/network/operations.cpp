@@ -6,10 +6,9 @@
 
 #include "core/parallel.h"
 #include "core/text.h"
-#include "cpu/conv/plan.h"
+#include "cpu/conv/plan/plan.h"
 #include "cpu/pool/kernels.h"
 #include "cpu/product/kernels.h"
-#include "cpu/sparse/plan.h"
 #include "problem/resample_map.h"
 
 namespace retrograd::network {
@@ -116,10 +115,7 @@ struct Lowering {
       const conv::Packer packer =
           filter.packer(concat(direction == conv::Direction::forward ? "forward " : "backward ",
                                problem.groups, " ", to_string(sizes.kernels.isa)));
-      if (is_sparse && cpu::sparse::Plan::pays(sizes, problem.algorithm)) {
-        return operation_of(std::make_shared<const cpu::sparse::Plan>(sizes, packer, options.executor));
-      }
-      return operation_of(std::make_shared<const conv::Plan>(problem, direction, packer, options.executor));
+      return operation_of(std::make_shared<const conv::Plan>(problem, direction, packer, options.executor, is_sparse ? conv::Zeros::half : conv::Zeros::few));
     };
     return {
         plan_for(conv::Direction::forward, options.has_sparse_input),
@@ -183,7 +179,7 @@ struct Lowering {
     };
     return {by_strips("max_pool", pooled, forward),
             {by_strips("max_pool", inputs[0], backward)},
-            pooled[2] * pooled[3] * round_up(pooled[1], conv::tile_kernels(cpu::active_isa()).lanes)};
+            pooled[2] * pooled[3] * round_up(pooled[1], conv::Kernels(cpu::active_isa()).lanes)};
   }
 
   Operations operator()(const AveragePool& layer) const {

@@ -14,7 +14,6 @@ namespace retrograd::network {
 namespace {
 
 namespace conv = cpu::conv;
-using conv::Range;
 
 class OneThread final : public Executor {
  public:
@@ -150,7 +149,7 @@ void run(const Program& program, const Pass& pass, const Batch& batch, Workspace
 
   const std::vector<Stage> stages = pass.stages();
   for (Index i = 0; i < ceil_div(batch.images, group_size); ++i) {
-    const Range group = conv::piece(i, group_size, batch.images);
+    const Range group = piece(i, group_size, batch.images);
     const auto frame = [&](Range images) {
       return Frame{program, batch, {memory.data(), group}, memory.data() + group_bytes, images};
     };

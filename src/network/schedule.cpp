@@ -15,8 +15,8 @@ using cpu::conv::kFloatBytes;
 constexpr Index kHeavyFilter = 131'072;
 
 // The steps from the first that is ruled by its weights to the last.
-cpu::conv::Range steps_that_take_groups(const std::vector<Step>& steps) {
-  cpu::conv::Range range{std::ssize(steps), 0};
+cpu::Range steps_that_take_groups(const std::vector<Step>& steps) {
+  cpu::Range range{std::ssize(steps), 0};
   for (Index i = 0; i < std::ssize(steps); ++i) {
     const auto* conv = std::get_if<Conv>(&steps[i].layer);
     if (conv == nullptr) continue;
@@ -174,7 +174,7 @@ class Scheduler {
   }
 
   static Index record_bytes(const Step& step) {
-    const Index lanes = cpu::conv::tile_kernels(cpu::active_isa()).lanes;
+    const Index lanes = cpu::conv::Kernels(cpu::active_isa()).lanes;
     const Index channels = step.shape[1];
     const Index pixel = is_clamp(step.activation->kind) ? cpu::conv::bit_bytes_per_pixel(channels, lanes)
                                                         : round_up(channels, lanes) * kFloatBytes;
@@ -207,7 +207,7 @@ class Scheduler {
 
   const std::vector<Step>& steps_;
   std::vector<State> states_;
-  cpu::conv::Range grouped_;
+  cpu::Range grouped_;
   int current_ = 0;
   Program program_;
 };

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cpu/conv/algorithm.h"
-#include "cpu/conv/plan.h"
+#include "cpu/conv/plan/plan.h"
+#include "support/algorithms.h"
 #include "support/conv_case.h"
 #include "support/support.h"
 
@@ -17,7 +17,7 @@ using conv::Direction;
 
 struct Engine {
   const char* name;
-  std::function<std::unique_ptr<conv::Algorithm>(const conv::Layer&)> make;
+  const char* candidate;
   std::function<ConvFamily(Random&)> family;
   double tolerance;  // On small integers.
   bool runs_forward = true;
@@ -31,7 +31,7 @@ ConvProblem problem_of(const ConvShape& shape) {
 ConvShape any_conv_for(const Engine& engine, Random& random, Direction direction = Direction::backward) {
   for (int attempt = 0; attempt < 1000; ++attempt) {
     const ConvShape shape = any_conv(random, engine.family(random));
-    if (engine.make(conv::Layer(problem_of(shape), direction, cpu::active_isa()))) return shape;
+    if (candidate_named(engine.candidate).make(conv::Layer(problem_of(shape), direction, cpu::active_isa()))) return shape;
   }
   throw std::logic_error("the algorithm takes no layer of its family");
 }
@@ -49,15 +49,7 @@ testing::AssertionResult agree(const Engine& engine, const Tensor& actual, const
 bool run(const Engine& engine, const ConvShape& shape, Direction direction, const ConvFilter& filter,
          const ConstView& source, const conv::Epilogue& epilogue, Index threads) {
   const conv::Layer layer(problem_of(shape), direction, cpu::active_isa());
-  const auto algorithm = engine.make(layer);
-  if (!algorithm) return false;
-  ThreadExecutor executor(threads);
-  const Team team(&executor, 0);
-  const Buffer<float> packed(algorithm->packed_floats());
-  const conv::Filter weights(layer, filter);
-  algorithm->pack(weights, packed.data(), team);
-  algorithm->run({packed.data(), shape.input[0], conv::Tensor(source), epilogue, team, &weights});
-  return true;
+  return run_candidate(engine.candidate, layer, filter, source, epilogue, threads);
 }
 
 std::optional<Tensor> backward(const Engine& engine, const ConvCase& call, Index threads) {
@@ -160,25 +152,28 @@ TEST_P(ConvEngine, RunsForwardOrDeclinesTo) {
 
 ConvFamily three_by_three(Random& /*random*/) { return ConvFamily::three_by_three; }
 
-INSTANTIATE_TEST_SUITE_P(
-    , ConvEngine,
-    testing::Values(
-        Engine{"Direct", conv::make_direct, any_family, 0},
-        Engine{"Winograd2", [](const conv::Layer& layer) { return conv::make_winograd(layer, 2); },
-               three_by_three, 0},
-        Engine{"Winograd4", [](const conv::Layer& layer) { return conv::make_winograd(layer, 4); },
-               three_by_three, 1e-5},
-        Engine{"Scatter", conv::make_scatter, any_family, 0, false},
-        Engine{"ScatterLargeFilters", conv::make_scatter, [](Random&) { return ConvFamily::large_filter; }, 0,
-               false},
-        Engine{"Unpacked", conv::make_unpacked, any_family, 0, false},
-        Engine{"Covering", conv::make_unpacked, [](Random&) { return ConvFamily::covering; }, 0, false},
-        Engine{"Rowwise", conv::make_rowwise, any_family, 0},
-        Engine{"RowwiseFewChannels", conv::make_rowwise, [](Random&) { return ConvFamily::image; }, 0},
-        Engine{"Sheets", conv::make_sheets, [](Random&) { return ConvFamily::depthwise; }, 0},
-        Engine{"Depthwise", conv::make_lanewise, [](Random&) { return ConvFamily::depthwise; }, 0},
-        Engine{"NarrowGroups", conv::make_lanewise, [](Random&) { return ConvFamily::narrow_groups; }, 0}),
-    [](const auto& engine) { return engine.param.name; });
+const std::vector<Engine> kEngines{
+    {"Direct", "direct", any_family, 0},
+    {"Winograd2", "winograd2", three_by_three, 0},
+    {"Winograd4", "winograd4", three_by_three, 1e-5},
+    {"Scatter", "scatter", any_family, 0, false},
+    {"ScatterLargeFilters", "scatter", [](Random&) { return ConvFamily::large_filter; }, 0, false},
+    {"Unpacked", "unpacked", any_family, 0, false},
+    {"Covering", "unpacked", [](Random&) { return ConvFamily::covering; }, 0, false},
+    {"Rowwise", "rowwise", any_family, 0},
+    {"RowwiseFewChannels", "rowwise", [](Random&) { return ConvFamily::image; }, 0},
+    {"WideDepthwise", "wide_depthwise", [](Random&) { return ConvFamily::depthwise; }, 0},
+    {"Depthwise", "lanewise", [](Random&) { return ConvFamily::depthwise; }, 0},
+    {"NarrowGroups", "lanewise", [](Random&) { return ConvFamily::narrow_groups; }, 0}};
+
+INSTANTIATE_TEST_SUITE_P(, ConvEngine, testing::ValuesIn(kEngines), [](const auto& engine) { return engine.param.name; });
+
+// The sparse one takes only some sources, and has tests of its own.
+TEST(ConvEngines, CoverThePlannersList) {
+  for (const conv::Candidate& candidate : conv::candidates()) {
+    EXPECT_TRUE(candidate.name == "sparse" || std::ranges::count(kEngines, candidate.name, &Engine::candidate) > 0) << candidate.name;
+  }
+}
 
 // A clamped layer writes bits going forward, and the layer after it applies them going backward.
 TEST(ConvEpilogue, BitsCarryAnActivationFromOnePassToTheOther) {

@@ -135,7 +135,7 @@ TEST(Resample, LinesAndSumsMayOutgrowTheBuffer) {
     Shape dx;
   };
   const std::vector<Sizes> cases{
-      {{1, 1, 140'000}, {1, 1, 66'000}},  // Several helpings of strips.
+      {{1, 1, 140'000}, {1, 1, 66'000}},  // Several lists of strips.
       {{1, 3, 900}, {1, 3, 9000}},        // Strips that are limited by dx.
       {{1, 700, 130}, {1, 700, 2}},       // Channels in pieces.
       {{1, 5, 4000}, {1, 5, 1}},          // One position beyond L1.

@@ -3,8 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "cpu/conv/plan.h"
-#include "cpu/sparse/plan.h"
+#include "support/algorithms.h"
 #include "support/conv_case.h"
 #include "support/support.h"
 
@@ -47,19 +46,13 @@ struct SparseCase {
   }
 
   // The target, and its bits.
-  template <class Plan>
-  [[nodiscard]] std::pair<Tensor, std::vector<std::byte>> run(const Plan& plan, Index threads) const {
+  [[nodiscard]] std::pair<Tensor, std::vector<std::byte>> run(const char* algorithm, Index threads) const {
     const Shape& sizes = add.shape();
-    const Index lanes = conv::tile_kernels(cpu::active_isa()).lanes;
+    const Index lanes = conv::Kernels(cpu::active_isa()).lanes;
     std::vector<std::byte> bits(sizes[0] * sizes[2] * sizes[3] * conv::bit_bytes_per_pixel(sizes[1], lanes));
     Tensor target = add.blank();
-    ThreadExecutor executor(threads);
-    plan.run(source,
-             {.target = conv::Tensor(target),
-              .add = conv::Tensor(add),
-              .clamp = conv::Clamp{-20, 20},
-              .active_bits = bits.data()},
-             &executor);
+    run_candidate(algorithm, layer(), {filter, {}}, source,
+             {.target = conv::Tensor(target), .add = conv::Tensor(add), .clamp = conv::Clamp{-20, 20}, .active_bits = bits.data()}, threads);
     // What lies beyond the last channel means nothing.
     const Index pixel = conv::bit_bytes_per_pixel(sizes[1], lanes);
     for (Index i = 0; sizes[1] % lanes != 0 && i < std::ssize(bits); ++i) {
@@ -68,12 +61,8 @@ struct SparseCase {
     return {std::move(target), bits};
   }
 
-  [[nodiscard]] cpu::sparse::Plan sparse() const {
-    return {conv::Layer(problem, direction, cpu::active_isa()), conv::packer_of({filter, {}}), nullptr};
-  }
-  [[nodiscard]] bool applies() const {
-    return cpu::sparse::Plan::applies(conv::Layer(problem, direction, cpu::active_isa()));
-  }
+  [[nodiscard]] conv::Layer layer() const { return {problem, direction, cpu::active_isa()}; }
+  [[nodiscard]] bool applies() const { return conv::make_sparse(layer()) != nullptr; }
 
   Direction direction;
   ConvShape shape;
@@ -89,8 +78,8 @@ TEST(Sparse, EqualsTheDenseEngineOnSmallIntegers) {
     const SparseCase call(random);
     for_each_isa([&] {
       if (!call.applies()) return;
-      const auto dense = call.run(conv::Plan(call.problem, call.direction, {call.filter, {}}, nullptr), 1);
-      const auto sparse = call.run(call.sparse(), random.between(1, 5));
+      const auto dense = call.run("direct", 1);
+      const auto sparse = call.run("sparse", random.between(1, 5));
       EXPECT_TRUE(equal(sparse.first, dense.first)) << call.shape;
       EXPECT_EQ(sparse.second, dense.second) << call.shape;
       ++compared;
@@ -104,8 +93,7 @@ TEST(Sparse, ThreadsChangeNoBit) {
     SparseCase call(random);
     if (!call.applies()) return;
     call.filter.fill_normal(random);
-    const cpu::sparse::Plan plan = call.sparse();
-    EXPECT_TRUE(identical(call.run(plan, random.between(2, 9)).first, call.run(plan, 1).first)) << call.shape;
+    EXPECT_TRUE(identical(call.run("sparse", random.between(2, 9)).first, call.run("sparse", 1).first)) << call.shape;
   });
 }
 
@@ -120,8 +108,7 @@ TEST(Sparse, DoesNotTakeNanForZero) {
     target.fill(0);
     const conv::Layer layer(validate_conv(kFloat, input, filter.shape(), {}), Direction::forward,
                             cpu::active_isa());
-    cpu::sparse::Plan(layer, conv::packer_of({filter, {}}), nullptr)
-        .run(source, {.target = conv::Tensor(target)}, nullptr);
+    ASSERT_TRUE(run_candidate("sparse", layer, {filter, {}}, source, {.target = conv::Tensor(target)}, 1));
     for (const double value : target.values()) EXPECT_TRUE(std::isnan(value));
   });
 }

@@ -27,7 +27,7 @@ void add_to(double* sums, const double* terms, Index count) {
 // The arrays of BatchNormState and PackedParameters, and a tile's staged operands.
 struct Arrays {
   // Kernels run up to a vector past the end.
-  explicit Arrays(const BatchNormPlan& plan) : pitch(round_up(plan.width(), 16) + 16) {
+  explicit Arrays(const BatchNormPlan& plan) : pitch(round_up(plan.most_parameters(), 16) + 16) {
     for (Slot<double>& slot : sums) slot = map.add<double>(pitch);
     for (Slot<float>& slot : floats) slot = map.add<float>(pitch);
     for (Slot<std::byte>& slot : packed) slot = map.add<std::byte>(pitch * Index{sizeof(float)});
@@ -42,15 +42,15 @@ struct Arrays {
   Slot<std::byte> staging;
 };
 
-// One group's parameters and sums, in a worker's scratch.
-class Group {
+// One channel block's parameters and sums, in a worker's scratch.
+class ChannelBlock {
  public:
-  Group(const BatchNormProblem& problem, const BatchNormPlan& plan, const BatchNormKernels& kernels,
+  ChannelBlock(const BatchNormProblem& problem, const BatchNormPlan& plan, const BatchNormKernels& kernels,
         const Arrays& arrays, Index number, std::byte* scratch)
       : problem_(problem),
         plan_(plan),
         kernels_(kernels),
-        first_(plan.tiling().tile_at(plan.groups().locate(number))),
+        first_(plan.tiling().tile_at(plan.channel_blocks().locate(number))),
         parameters_(plan.parameters_of(first_.extent)),
         count_(parameters_.rows * parameters_.columns),
         state_{.mean = arrays.floats[0].in(scratch),
@@ -95,7 +95,7 @@ class Group {
     }
   }
 
-  // A part's sums take twice the group's parameter count.
+  // A part's sums take twice the channel block's parameter count.
   void save_sums(double* to) const {
     std::copy_n(state_.bias_sums, count_, std::copy_n(state_.scale_sums, count_, to));
   }
@@ -166,28 +166,28 @@ void batch_norm_grad(const BatchNormProblem& problem, Executor* executor) {
   const BatchNormKernels kernels =
       batch_norm_kernels(active_isa(), problem.dy.dtype(), problem.parameters.mean.dtype(),
                          {.gated = problem.dy_gate.has_value(), .summing = wants_sums(problem)});
-  const Index groups = plan.groups().count();
+  const Index blocks = plan.channel_blocks().count();
   const Index parts = plan.parts();
   const bool split = parts > 1 && wants_sums(problem);
   const Arrays arrays(plan);
   const Index scratch_bytes = arrays.map.bytes();
-  const Index part_size = 2 * plan.width() / plan.fold();
+  const Index part_size = 2 * plan.most_parameters() / plan.fold();
   // The calling thread's own scratch, then each part's sums.
-  const Scratch shared(split ? scratch_bytes + groups * parts * part_size * Index{sizeof(double)} : 0);
+  const Scratch shared(split ? scratch_bytes + blocks * parts * part_size * Index{sizeof(double)} : 0);
   const auto saved = [&](Index task) {
     return reinterpret_cast<double*>(shared.data() + scratch_bytes) + task * part_size;
   };
 
   const Team team(executor, kNanosecondsPerElement * static_cast<double>(element_count(problem.dy.shape())));
-  arrays.map.run(team, groups * parts, [&](Index task, std::byte* scratch) {
-    Group group(problem, plan, kernels, arrays, task / parts, scratch);
-    group.run(task % parts);
-    split ? group.save_sums(saved(task)) : group.write_sums();
+  arrays.map.run(team, blocks * parts, [&](Index task, std::byte* scratch) {
+    ChannelBlock block(problem, plan, kernels, arrays, task / parts, scratch);
+    block.run(task % parts);
+    split ? block.save_sums(saved(task)) : block.write_sums();
   });
-  for (Index number = 0; split && number < groups; ++number) {
-    Group group(problem, plan, kernels, arrays, number, shared.data());
-    for (Index part = 0; part < parts; ++part) group.add_saved_sums(saved(number * parts + part));
-    group.write_sums();
+  for (Index number = 0; split && number < blocks; ++number) {
+    ChannelBlock block(problem, plan, kernels, arrays, number, shared.data());
+    for (Index part = 0; part < parts; ++part) block.add_saved_sums(saved(number * parts + part));
+    block.write_sums();
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "core/buffer.h"
 #include "cpu/targets.h"
-#include "cpu/tiles/prefetch.h"
+#include "cpu/prefetch.h"
 #define HWY_TARGET_INCLUDE "cpu/batch_norm/kernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 

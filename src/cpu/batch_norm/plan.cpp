@@ -17,7 +17,7 @@ constexpr Index kMostParameters = 2048;
 constexpr Index kFoldedColumns = 256;
 constexpr Index kWidestVector = 16;
 
-// Groups are cut into parts until there are this many tasks, which bounds the memory for the parts' sums.
+// Channel blocks are cut into parts until there are this many tasks, which bounds the memory for the parts' sums.
 constexpr Index kEnoughTasks = 128;
 // A task prepares its parameters and hands over its sums. These keep that to a few percent of its time.
 constexpr Index kLeastElements = 32768;
@@ -57,7 +57,7 @@ BatchNormPlan::BatchNormPlan(const BatchNormProblem& problem)
   if (by_column_) most = {std::max(most.rows, kSumDepth), std::min(most.columns, kMostParameters)};
   if (by_row_) most.rows = std::min(most.rows, kMostParameters / parameters_of(most).columns);
   if (by_row_ && !by_column_) {
-    // Groups have no sums to hand over, so they are better than parts while their runs of memory are long.
+    // Channel blocks have no sums to hand over, so they are better than parts while their runs of memory are long.
     const Index channels = tiling_.rows().size;
     const Index runs =
         std::min(channels * most.columns / kLeastRun, element_count(problem.dy.shape()) / kLeastElements);
@@ -67,15 +67,15 @@ BatchNormPlan::BatchNormPlan(const BatchNormProblem& problem)
 
   const Axes grid = tiling_.grid();
   for (int position = 0; position < grid.rank(); ++position) {
-    (moves_parameters(grid[position]) ? groups_ : members_).add(grid[position]);
+    (moves_parameters(grid[position]) ? channel_blocks_ : members_).add(grid[position]);
   }
   const Extent parameters = parameters_of(tiling_.extent());
   fold_ = choose_fold(problem);
-  width_ = parameters.rows * parameters.columns * fold_;
+  most_parameters_ = parameters.rows * parameters.columns * fold_;
 
-  const Index per_group = element_count(problem.dy.shape()) / groups_.count();
-  const Index worthwhile = per_group / std::max(kLeastElements, kLeastElementsPerParameter * width_);
-  const Index parts = std::min({worthwhile, kEnoughTasks / groups_.count(), members_.count()});
+  const Index per_block = element_count(problem.dy.shape()) / channel_blocks_.count();
+  const Index worthwhile = per_block / std::max(kLeastElements, kLeastElementsPerParameter * most_parameters_);
+  const Index parts = std::min({worthwhile, kEnoughTasks / channel_blocks_.count(), members_.count()});
   parts_ = power_of_two_within(parts);
 }
 

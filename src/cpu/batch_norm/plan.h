@@ -1,5 +1,5 @@
-// How a batch normalization is cut up. The tiles that share their parameters form a group. A task is a whole
-// group, or where groups are few, one of its parts, whose sums are then added in order. The cut depends on
+// How a batch normalization is cut up. The tiles that share their parameters form a channel block. A task is a whole
+// channel block, or where channel blocks are few, one of its parts, whose sums are then added in order. The cut depends on
 // the tensors alone, so the bits are the same for any thread count.
 #pragma once
 
@@ -21,8 +21,8 @@ class BatchNormPlan {
   ~BatchNormPlan() = default;
 
   [[nodiscard]] const Tiling& tiling() const { return tiling_; }
-  [[nodiscard]] const Axes& groups() const { return groups_; }
-  // The tiles of one group.
+  [[nodiscard]] const Axes& channel_blocks() const { return channel_blocks_; }
+  // The tiles of one channel block.
   [[nodiscard]] const Axes& members() const { return members_; }
   [[nodiscard]] Index parts() const { return parts_; }
 
@@ -36,7 +36,7 @@ class BatchNormPlan {
   // Rows of few channels fill no vector, so kernels take this many as one, with the parameters repeated.
   [[nodiscard]] Index fold() const { return fold_; }
   // The most parameters that a kernel sees, repeats included.
-  [[nodiscard]] Index width() const { return width_; }
+  [[nodiscard]] Index most_parameters() const { return most_parameters_; }
 
  private:
   [[nodiscard]] Index choose_fold(const BatchNormProblem& problem) const;
@@ -47,11 +47,11 @@ class BatchNormPlan {
   Tiling tiling_;
   bool by_row_;
   bool by_column_;
-  Axes groups_;
+  Axes channel_blocks_;
   Axes members_;
   Index parts_ = 1;
   Index fold_ = 1;
-  Index width_ = 1;
+  Index most_parameters_ = 1;
 };
 
 }  // namespace retrograd::cpu

@@ -19,7 +19,8 @@ ConvAxis with_best_stride(ConvAxis axis, Direction direction) {
 }  // namespace
 
 Axis::Axis(const ConvAxis& given, Direction direction)
-    : forward(with_best_stride(given, direction)), source(given.output), target(given.input) {
+    : forward(with_best_stride(given, direction)), source(given.output), target(given.input),
+      origin(direction == Direction::forward ? -given.pad_before : given.pad_before - (given.taps - 1) * given.dilation) {
   const ConvAxis& axis = forward;
   const bool backward = direction == Direction::backward;
   if (!backward) std::swap(source, target);
@@ -60,12 +61,12 @@ Geometry::Geometry(const ConvProblem& problem, Direction way)
     : direction(way),
       batch(std::max<Index>(problem.batch, 1)),
       groups(problem.groups),
-      depth(problem.group_outputs()),
-      width(problem.group_inputs()),
+      source_channels(problem.group_outputs()),
+      target_channels(problem.group_inputs()),
       rows(problem.rows, way),
       columns(problem.columns, way) {
-  if (way == Direction::forward) std::swap(depth, width);
-  if (depth == 0) rows.phases.clear();
+  if (way == Direction::forward) std::swap(source_channels, target_channels);
+  if (source_channels == 0) rows.phases.clear();
 }
 
 }  // namespace retrograd::cpu::conv

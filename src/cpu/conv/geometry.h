@@ -7,36 +7,24 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/index.h"
+#include "core/range.h"
+#include "cpu/conv/tensor.h"
 #include "problem/conv.h"
 
 namespace retrograd::cpu::conv {
 
 enum class Direction : std::uint8_t { backward, forward };
 
-struct Range {
-  Index begin = 0;
-  Index end = 0;
+// Evenly spaced places along an axis, of which only some lie inside the tensor. The others are padding.
+struct Extent {
+  // `count` places, from `first` on, along an axis of `size`.
+  Extent(Index first, Index count, Index step, Index size)
+      : inside(steps_within({0, size}, first, step, count)),
+        span{inside.size() > 0 ? first + inside.begin * step : 0, inside.size(), step} {}
 
-  [[nodiscard]] Index size() const { return end > begin ? end - begin : 0; }
-  [[nodiscard]] bool holds(Index i) const { return i >= begin && i < end; }
-  [[nodiscard]] bool meets(Range other) const { return begin < other.end && other.begin < end; }
+  Range inside;  // Which of the places exist,
+  Span span;     // and where those lie.
 };
-
-// Piece `i` of [0, total), cut every `size`.
-inline Range piece(Index i, Index size, Index total) { return {i * size, std::min(total, (i + 1) * size)}; }
-
-// Part `i` of [0, total), cut into `parts` that differ by at most 1.
-inline Range share(Index i, Index parts, Index total) {
-  const auto start = [&](Index j) { return total / parts * j + std::min(j, total % parts); };
-  return {start(i), start(i + 1)};
-}
-
-// The u in [0, count) for which first + u * step lies in `range`.
-inline Range steps_within(Range range, Index first, Index step, Index count) {
-  const Index begin = std::clamp<Index>(ceil_div(range.begin - first, step), 0, count);
-  return {begin, std::clamp(ceil_div(range.end - first, step), begin, count)};
-}
 
 // Target u of a phase takes filter tap `index` times source u * source_step + offset.
 struct Tap {
@@ -88,6 +76,8 @@ struct Axis {
   Index target;
   Index source_step = 1;
   Index target_step = 1;
+  // Where target_step is 1: the first source in the window of target 0. It may be padding.
+  Index origin;
   std::vector<Phase> phases;  // By rising `first`. Each has a tap.
   Range offsets;              // Of all taps.
   bool meets_padding = false;
@@ -102,8 +92,9 @@ struct Geometry {
   Direction direction;
   Index batch;  // For the cost model: a call brings its own.
   Index groups;
-  Index depth;  // Source channels per group.
-  Index width;  // Target channels per group.
+  // Both count the channels of one group.
+  Index source_channels;
+  Index target_channels;
   Axis rows;
   Axis columns;
 };

@@ -29,7 +29,7 @@ struct Gathering {
   Band<const float> source;
   const ImageReads& reads;
   Index row;
-  conv::Range columns;
+  Range columns;
   Index channels;
   float* sums;
   Index sum_step;

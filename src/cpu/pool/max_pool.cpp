@@ -5,13 +5,12 @@
 #include <algorithm>
 
 #include "core/parallel.h"
-#include "cpu/conv/tasks.h"
+#include "cpu/conv/algorithms/tasks.h"
 #include "cpu/pool/kernels.h"
 
 namespace retrograd::cpu {
 namespace {
 
-using conv::Range;
 
 // A band of x, with its dy and its winners, stays in the second-level cache.
 constexpr Index kBandFloats = 32'768;
@@ -54,7 +53,7 @@ void max_pool_grad(const MaxPoolProblem& problem, Executor* executor) {
   Index most_x = 0;
   Index most_dy = 0;
   for (Index i = 0; i < ceil_div(shape[2], height); ++i) {
-    const Range dx = conv::piece(i, height, shape[2]);
+    const Range dx = piece(i, height, shape[2]);
     const Range dy = sources_of(backward.rows, dx);
     bands.push_back({dx, dy, sources_of(forward.rows, dy)});
     most_x = std::max(most_x, bands.back().x.size());
@@ -71,7 +70,7 @@ void max_pool_grad(const MaxPoolProblem& problem, Executor* executor) {
   map.run(team, shape[0] * std::ssize(bands) * slices, [&](Index task, std::byte* scratch) {
     const Index image = task / slices / std::ssize(bands);
     const BandRows& band = bands[task / slices % std::ssize(bands)];
-    const conv::Span channels{task % slices * pitch, conv::piece(task % slices, pitch, shape[1]).size()};
+    const conv::Span channels{task % slices * pitch, piece(task % slices, pitch, shape[1]).size()};
     const auto load = [&](const ConstView& view, Range rows) {
       const Index columns = view.shape()[3];
       engine.load(conv::Tensor(view), {image, {rows.begin, rows.size()}, {0, columns}, channels},

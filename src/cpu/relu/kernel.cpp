@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "cpu/targets.h"
-#include "cpu/tiles/prefetch.h"
+#include "cpu/prefetch.h"
 #define HWY_TARGET_INCLUDE "cpu/relu/kernel.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
@@ -30,16 +30,16 @@ void select(ElementwiseTile tile, Bits infinity, ReluNan nan) {
     const auto in_range = hn::And(hn::Gt(x, below), hn::Le(x, highest));
     return hn::IfThenElseZero(hn::And(in_range, hn::Ne(x, hn::Zero(d))), dy);
   };
-  const Index lead = prefetch_distance<Bits>(tile.extent.columns, tile.dx.stride);
+  const Index distance = prefetch_distance<Bits>(tile.extent.columns, tile.dx.stride);
   for (Index row = 0; row < tile.extent.rows; ++row) {
     const Bits* dy = tile.dy.row<Bits>(row);
     const Bits* x = tile.x.row<Bits>(row);
     Bits* dx = tile.dx.row<Bits>(row);
     Index i = 0;
     for (; i + kStep <= tile.extent.columns; i += kStep) {
-      prefetch(dy + i, lead);
-      prefetch(x + i, lead);
-      prefetch(dx + i, lead);
+      prefetch(dy + i, distance);
+      prefetch(x + i, distance);
+      prefetch(dx + i, distance);
       hn::StoreU(gated(hn::LoadU(d, dy + i), hn::LoadU(d, x + i)), d, dx + i);
     }
     if (const Index rest = tile.extent.columns - i; rest > 0) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cpu/targets.h"
-#include "cpu/tiles/prefetch.h"
+#include "cpu/prefetch.h"
 #define HWY_TARGET_INCLUDE "cpu/resample/kernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 
@@ -16,8 +16,8 @@ namespace {
 // Four independent sums cover the latency of a multiply-add.
 constexpr int kChains = 4;
 constexpr Index kRun = Index{kChains} * kLanes;
-// A sum walks several rows at once, and each gets less than the usual lead.
-constexpr Index kLead = kPrefetchBytes / 2;
+// A sum walks several rows at once, and each gets less than the usual prefetch distance.
+constexpr Index kPrefetchDistance = kPrefetchBytes / 2;
 
 // Inward, a sum goes from dy to the buffer, and outward from the buffer to dx. T is the tensor's type.
 enum class Way : std::uint8_t { inward, outward };
@@ -35,7 +35,7 @@ HWY_INLINE void sum_run(const RowSum& sum, const TapRun& taps, Index row, Index 
     const V weight = broadcast(taps.weights[tap]);
     RETROGRAD_UNROLL
     for (int v = 0; v < Vectors; ++v, from += kLanes) {
-      if constexpr (kInward) prefetch(from, kLead);
+      if constexpr (kInward) prefetch(from, kPrefetchDistance);
       sums[v] = hn::MulAdd(weight, v + 1 < Vectors ? load(from) : load(from, count...), sums[v]);
     }
   }
@@ -46,7 +46,7 @@ HWY_INLINE void sum_run(const RowSum& sum, const TapRun& taps, Index row, Index 
       // Whole vectors, since a load has to wait for a partial store.
       store(hn::MulAdd(broadcast(sum.scale), sums[v], sum.accumulate ? load(to) : zero()), to);
     } else {
-      prefetch(to, kLead);
+      prefetch(to, kPrefetchDistance);
       v + 1 < Vectors ? store(sums[v], to) : store(sums[v], to, count...);
     }
   }
@@ -72,7 +72,7 @@ void sum_rows(const RowSum& shared) {
 // Four rows share each step's permutation and weights. Past the last row, they repeat it.
 template <class T>
 HWY_INLINE void sum_windows_of(const float* const (&from)[kChains], const Windows& table,
-                               T* const (&to)[kChains], Index columns, Index lead) {
+                               T* const (&to)[kChains], Index columns, Index distance) {
   const std::int32_t* count = table.counts.data();
   const Window* window = table.windows.data();
   const std::int32_t* lanes = table.lanes.data();
@@ -102,7 +102,7 @@ HWY_INLINE void sum_windows_of(const float* const (&from)[kChains], const Window
     }
     RETROGRAD_UNROLL
     for (int r = 0; r < kChains; ++r) {
-      prefetch(to[r] + column, lead);
+      prefetch(to[r] + column, distance);
       column + kLanes <= columns ? store(sums[r], to[r] + column)
                                  : store(sums[r], to[r] + column, columns - column);
     }
@@ -112,7 +112,7 @@ HWY_INLINE void sum_windows_of(const float* const (&from)[kChains], const Window
 template <class T>
 void sum_windows(Rows from, const Windows& table, Rows to, Extent extent) {
   constexpr Index kBytes = kChains * sizeof(T);
-  const Index lead = ceil_div(kLead, extent.columns * kBytes) * to.stride * kBytes;
+  const Index distance = ceil_div(kPrefetchDistance, extent.columns * kBytes) * to.stride * kBytes;
   for (Index first = 0; first < extent.rows; first += kChains) {
     const float* sources[kChains];
     T* targets[kChains];
@@ -122,7 +122,7 @@ void sum_windows(Rows from, const Windows& table, Rows to, Extent extent) {
       sources[r] = from.row<float>(row);
       targets[r] = to.row<T>(row);
     }
-    sum_windows_of(sources, table, targets, extent.columns, lead);
+    sum_windows_of(sources, table, targets, extent.columns, distance);
   }
 }
 

@@ -17,8 +17,8 @@ constexpr Index kMostBufferFloats = 65536;
 constexpr Index kWindowRows = 4;
 // Planes are stacked only while this many remain, to repay the longer table and to share among threads.
 constexpr Index kLeastStacks = 32;
-// Roughly the memory for one helping of strips.
-constexpr Index kHelpingBytes = Index{1} << 20;
+// Roughly the memory for one list of strips.
+constexpr Index kListBytes = Index{1} << 20;
 
 // The shorter of the steps that dy and dx take. An axis that neither moves along comes last.
 Index step_of(const ResampleAxis& axis) {
@@ -135,7 +135,7 @@ Strip ResamplePlan::strip_from(Index first) const {
 
 std::vector<Strip> ResamplePlan::strips_from(Index first) const {
   std::vector<Strip> strips;
-  for (Index bytes = 0; first < line_.size && bytes < kHelpingBytes; first = strips.back().inputs.end) {
+  for (Index bytes = 0; first < line_.size && bytes < kListBytes; first = strips.back().inputs.end) {
     strips.push_back(strip_from(first));
     bytes += Index{sizeof(Strip)} + 2 * Index{sizeof(float)} * std::ssize(strips.back().windows.weights);
     while (strips.back().channels.end < channels_.size) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/index.h"
+#include "core/range.h"
 
 namespace retrograd::cpu {
 
@@ -44,12 +44,6 @@ class TapList {
   std::vector<float> weights_;
 };
 
-// [begin, end).
-struct Range {
-  Index begin = 0;
-  Index end = 0;
 
-  [[nodiscard]] Index size() const { return end - begin; }
-};
 
 }  // namespace retrograd::cpu

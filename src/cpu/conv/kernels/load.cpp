@@ -2,8 +2,7 @@
 #include <utility>
 
 #include "cpu/conv/kernels/kernels.h"
-#include "cpu/conv/kernels/planar.h"
-#include "cpu/conv/kernels/sheet.h"
+#include "cpu/conv/kernels/wide_depthwise.h"
 #include "cpu/targets.h"
 
 #define HWY_TARGET_INCLUDE "cpu/conv/kernels/load.cpp"
@@ -126,7 +125,7 @@ HWY_INLINE void load_typed(Tensor from, Index rows, Index pixels, Index channels
   }
   constexpr Index kBand = conv::kBandVectors * kLanes;
   auto* copy = copy_rows<copy_pixels<T, true>>;
-  if (channels == conv::kSheetChannels) copy = copy_rows<copy_lines<T, conv::kSheetChannels>>;
+  if (channels == conv::kBlockChannels) copy = copy_rows<copy_lines<T, conv::kBlockChannels>>;
   if (channels == kBand) copy = copy_rows<copy_lines<T, kBand>>;
   if (!from.is_channels_last()) {
     copy = from.column == kElement ? fastest_transposition<T>(from, pixels, channels, to)

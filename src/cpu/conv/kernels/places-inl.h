@@ -8,7 +8,8 @@
 
 #include <cstdint>
 
-#include "cpu/conv/lookahead.h"
+#include "core/buffer.h"
+#include "cpu/prefetch.h"
 #include "cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,9 +34,9 @@ HWY_INLINE void for_each_place(std::uintptr_t place, std::uintptr_t step, const 
 }
 
 template <int Count>
-HWY_INLINE void request_places(std::uintptr_t place, std::uintptr_t step) {
+HWY_INLINE void prefetch_places(std::uintptr_t place, std::uintptr_t step) {
   for_each_place<Count>(place, step, [](int /*i*/, const float* line) HWY_ATTR {
-    conv::request_line(address(line));
+    prefetch_to_level2(address(line));
     return true;
   });
 }
@@ -53,9 +54,9 @@ HWY_INLINE void add_source(V value, Index j, const V (&weights)[Taps], V (&sums)
 // Moves each sum to the lane below, round and round within its group. That takes far fewer shuffles than
 // moving the sources would.
 template <int Pixels>
-HWY_INLINE void turn(Index group, V (&sums)[Pixels]) {
+HWY_INLINE void turn(Index group_channels, V (&sums)[Pixels]) {
   const auto lanes = hn::Iota(Words(), 0);
-  const auto within = hn::Set(Words(), static_cast<std::uint32_t>(group - 1));
+  const auto within = hn::Set(Words(), static_cast<std::uint32_t>(group_channels - 1));
   const auto above = hn::IndicesFromVec(D(), hn::BitwiseIfThenElse(within, hn::Iota(Words(), 1), lanes));
   RETROGRAD_UNROLL
   for (int p = 0; p < Pixels; ++p) sums[p] = hn::TableLookupLanes(sums[p], above);

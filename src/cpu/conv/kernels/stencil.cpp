@@ -1,6 +1,6 @@
 #include "cpu/conv/kernels/stencil.h"
 
-#include "cpu/conv/lookahead.h"
+#include "cpu/prefetcher.h"
 #include "cpu/targets.h"
 
 #define HWY_TARGET_INCLUDE "cpu/conv/kernels/stencil.cpp"
@@ -13,7 +13,7 @@ namespace retrograd::cpu::HWY_NAMESPACE {
 namespace {
 
 using conv::kStencils;
-using conv::Patches;
+using conv::StencilTiles;
 using conv::Stencil;
 
 // How a vector of targets meets the channels of its groups.
@@ -24,19 +24,19 @@ enum class Mixing : std::uint8_t {
 };
 
 template <std::size_t Which, Mixing Mix, int Sums>
-HWY_INLINE void add_patch(const Patches& patches, Index offset, const float* filter, V (&sums)[Sums]) {
+HWY_INLINE void add_tile(const StencilTiles& tiles, Index offset, const float* filter, V (&sums)[Sums]) {
   constexpr Stencil kStencil = kStencils[Which];
   constexpr int kRows = kStencil.rows;
   constexpr int kColumns = kStencil.columns;
   constexpr int kWidth = kStencil.sources(kColumns);
   constexpr int kHeight = kStencil.sources(kRows);
-  static_assert(kHeight * kWidth <= Patches::kMostSources && Sums <= Patches::kMostTargets);
+  static_assert(kHeight * kWidth <= StencilTiles::kMostSources && Sums <= StencilTiles::kMostTargets);
   RETROGRAD_UNROLL
   for (int y = 0; y < kHeight; ++y) {
     V row[kWidth];
     RETROGRAD_UNROLL
     for (int x = 0; x < kWidth; ++x) {
-      const auto* const source = reinterpret_cast<const float*>(patches.sources[y * kWidth + x] + offset);
+      const auto* const source = reinterpret_cast<const float*>(tiles.sources[y * kWidth + x] + offset);
       row[x] = Mix == Mixing::spreading ? broadcast(*source) : load(source);
     }
     RETROGRAD_UNROLL
@@ -58,39 +58,39 @@ HWY_INLINE void add_patch(const Patches& patches, Index offset, const float* fil
 }
 
 template <std::size_t Which, Mixing Mix, int Sums>
-HWY_INLINE void sum_patch(const Patches& patches, Index offset, const float*& filter, V (&sums)[Sums]) {
+HWY_INLINE void sum_tile(const StencilTiles& tiles, Index offset, const float*& filter, V (&sums)[Sums]) {
   RETROGRAD_UNROLL
   for (int i = 0; i < Sums; ++i) sums[i] = zero();
-  for (Index left = Mix == Mixing::none ? 1 : patches.group;;) {
-    add_patch<Which, Mix>(patches, offset, filter, sums);
+  for (Index left = Mix == Mixing::none ? 1 : tiles.group_channels;;) {
+    add_tile<Which, Mix>(tiles, offset, filter, sums);
     filter += Index{kStencils[Which].taps} * kStencils[Which].taps * kLanes;
     if (--left == 0) return;
-    if constexpr (Mix == Mixing::turning) turn(patches.group, sums);
+    if constexpr (Mix == Mixing::turning) turn(tiles.group_channels, sums);
     if constexpr (Mix == Mixing::spreading) offset += conv::kFloatBytes;
   }
 }
 
 // Asks for as much of `Rows` rows as one vector of `Columns` pixels covers, in the order of memory.
 template <int Rows, int Columns, class T, class Byte>
-HWY_INLINE void request(Byte* const* rows, int row_step, Index offset) {
+HWY_INLINE void prefetch_lines(Byte* const* rows, int row_step, Index offset) {
   RETROGRAD_UNROLL
   for (int y = 0; y < Rows; ++y) {
     const auto first =
         reinterpret_cast<std::uintptr_t>(rows[y * row_step]) + static_cast<std::uintptr_t>(offset);
     RETROGRAD_UNROLL
-    for (std::size_t i = 0; i < sizeof(T) * Columns * kLanes; i += kCacheLine) conv::request_line(first + i);
+    for (std::size_t i = 0; i < sizeof(T) * Columns * kLanes; i += kCacheLine) prefetch_to_level2(first + i);
   }
 }
 
 template <int Pixels, class Byte>
-HWY_INLINE void request_each(Byte* const* pixels, Index offset) {
+HWY_INLINE void prefetch_each(Byte* const* pixels, Index offset) {
   RETROGRAD_UNROLL
   for (int i = 0; i < Pixels; ++i)
-    conv::request_line(address(pixels[i]) + static_cast<std::uintptr_t>(offset));
+    prefetch_to_level2(address(pixels[i]) + static_cast<std::uintptr_t>(offset));
 }
 
 template <std::size_t Which, Mixing Mix, class T>
-void run_patches(const Patches& patches) {
+void run_tiles(const StencilTiles& tiles) {
   constexpr Stencil kStencil = kStencils[Which];
   constexpr int kRows = kStencil.rows;
   constexpr int kColumns = kStencil.columns;
@@ -98,58 +98,58 @@ void run_patches(const Patches& patches) {
   constexpr int kNewRows = kStencil.advance(kRows);
   constexpr int kNewColumns = kStencil.advance(kColumns);
   constexpr Index kElement = sizeof(T);
-  const Index channels = patches.channels;
-  for (Index i = 0; i < patches.count; ++i) {
-    const float* filter = patches.filter;
+  const Index channels = tiles.channels;
+  for (Index i = 0; i < tiles.count; ++i) {
+    const float* filter = tiles.filter;
     for (Index first = 0; first < channels; first += kLanes) {
       const Index c = std::min(first, channels - kLanes);
-      const Index from = i * patches.source_step;
-      const Index to = i * patches.target_step;
-      if (patches.source_lead != 0) {
+      const Index from = i * tiles.source_step;
+      const Index to = i * tiles.target_step;
+      if (tiles.source_prefetch_bytes != 0) {
         constexpr int kFirstNew = (kStencil.sources(kRows) - kNewRows + 1) * kWidth - kNewColumns;
-        request<kNewRows, kNewColumns, float>(
-            &patches.sources[kFirstNew], kWidth,
-            from + c * kNewColumns * conv::kFloatBytes + patches.source_lead);
+        prefetch_lines<kNewRows, kNewColumns, float>(
+            &tiles.sources[kFirstNew], kWidth,
+            from + c * kNewColumns * conv::kFloatBytes + tiles.source_prefetch_bytes);
       }
-      if (patches.target_lead != 0) {
-        request<kRows, kColumns, T>(patches.targets.data(), kColumns,
-                                    to + c * kColumns * kElement + patches.target_lead);
+      if (tiles.target_prefetch_bytes != 0) {
+        prefetch_lines<kRows, kColumns, T>(tiles.targets.data(), kColumns,
+                                    to + c * kColumns * kElement + tiles.target_prefetch_bytes);
       }
-      if (Mix != Mixing::none && patches.fetches_next) {
-        request_each<kRows * kColumns>(patches.targets.data(), to + patches.target_step + c * kElement);
-        request_each<kStencil.sources(kRows) * kWidth>(patches.sources.data(),
-                                                       from + patches.source_step + c * conv::kFloatBytes);
+      if (Mix != Mixing::none && tiles.prefetches_next) {
+        prefetch_each<kRows * kColumns>(tiles.targets.data(), to + tiles.target_step + c * kElement);
+        prefetch_each<kStencil.sources(kRows) * kWidth>(tiles.sources.data(),
+                                                       from + tiles.source_step + c * conv::kFloatBytes);
       }
       V sums[kRows * kColumns];
-      sum_patch<Which, Mix>(patches, from + c * conv::kFloatBytes, filter, sums);
+      sum_tile<Which, Mix>(tiles, from + c * conv::kFloatBytes, filter, sums);
       RETROGRAD_UNROLL
       for (int j = 0; j < kRows * kColumns; ++j)
-        store(sums[j], reinterpret_cast<T*>(patches.targets[j] + (to + c * kElement)));
+        store(sums[j], reinterpret_cast<T*>(tiles.targets[j] + (to + c * kElement)));
     }
   }
 }
 
 template <std::size_t Which, Mixing Mix>
 conv::StencilKernel kernel_of(DType dtype) {
-  if (dtype == DType::float32) return run_patches<Which, Mix, float>;
-  return dtype == DType::float16 ? run_patches<Which, Mix, Float16> : run_patches<Which, Mix, BFloat16>;
+  if (dtype == DType::float32) return run_tiles<Which, Mix, float>;
+  return dtype == DType::float16 ? run_tiles<Which, Mix, Float16> : run_tiles<Which, Mix, BFloat16>;
 }
 
 template <std::size_t Which = 0>
-conv::StencilKernel find_kernel(std::size_t index, Index group, DType dtype) {
+conv::StencilKernel find_kernel(std::size_t index, Index group_channels, DType dtype) {
   if constexpr (Which + 1 < kStencils.size()) {
-    if (index != Which) return find_kernel<Which + 1>(index, group, dtype);
+    if (index != Which) return find_kernel<Which + 1>(index, group_channels, dtype);
   }
   if constexpr (kStencils[Which].serves(true, kRegisters)) {
-    if (group == kLanes) return kernel_of<Which, Mixing::spreading>(dtype);
-    if (group > 1) return kernel_of<Which, Mixing::turning>(dtype);
+    if (group_channels == kLanes) return kernel_of<Which, Mixing::spreading>(dtype);
+    if (group_channels > 1) return kernel_of<Which, Mixing::turning>(dtype);
   }
   if constexpr (kStencils[Which].serves(false, kRegisters)) return kernel_of<Which, Mixing::none>(dtype);
   return nullptr;
 }
 
-conv::StencilKernel stencil_for(std::size_t index, Index group, DType dtype) {
-  return find_kernel(index, group, dtype);
+conv::StencilKernel stencil_for(std::size_t index, Index group_channels, DType dtype) {
+  return find_kernel(index, group_channels, dtype);
 }
 
 }  // namespace
@@ -159,8 +159,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace retrograd::cpu {
 
-conv::StencilKernel conv::stencil_kernel(Isa isa, std::size_t index, Index group, DType dtype) {
-  return RETROGRAD_FOR_ISA(isa, stencil_for)(index, group, dtype);
+conv::StencilKernel conv::stencil_kernel(Isa isa, std::size_t index, Index group_channels, DType dtype) {
+  return RETROGRAD_FOR_ISA(isa, stencil_for)(index, group_channels, dtype);
 }
 
 }  // namespace retrograd::cpu

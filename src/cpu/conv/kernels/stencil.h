@@ -1,4 +1,4 @@
-// A small depthwise or grouped filter over a fixed patch of targets, run along the channels. With so few
+// A small depthwise or grouped filter over a fixed tile of targets, run along the channels. With so few
 // products for each value, any test or address sum in that loop would cost more than they do. So every pixel
 // comes by a pointer: one beyond the border points at zeros, or at a place that nobody reads.
 #pragma once
@@ -13,14 +13,14 @@
 
 namespace retrograd::cpu::conv {
 
-// Along an axis, target t of a patch meets its source s through this tap:
+// Along an axis, target t of a tile meets its source s through this tap:
 //
 //   s - t * source_step            if target_step is 1
-//   t + parity - (s - lead) * 2    if it is 2, as in the backward pass of a strided layer
+//   t + parity - (s - halo) * 2    if it is 2, as in the backward pass of a strided layer
 struct Stencil {
-  [[nodiscard]] constexpr int lead() const { return (taps - 1 - parity) / 2; }
+  [[nodiscard]] constexpr int halo() const { return (taps - 1 - parity) / 2; }
   [[nodiscard]] constexpr int tap(int source, int target) const {
-    const int i = target_step == 1 ? source - target * source_step : target + parity - (source - lead()) * 2;
+    const int i = target_step == 1 ? source - target * source_step : target + parity - (source - halo()) * 2;
     return i >= 0 && i < taps ? i : -1;
   }
   // How many sources some targets read, and how far the next as many move on.
@@ -39,11 +39,11 @@ struct Stencil {
   int target_step;
   int rows;  // Of targets. The sums, a row of sources and a weight fit in the registers.
   int columns;
-  int parity = 0;  // Of the padding that lets the first patch start on the first target.
+  int parity = 0;  // Of the padding that lets the first tile start on the first target.
 };
 
 // The first that serves a layer is taken. With a stride, a quarter of the sums take four products in a row,
-// and a small patch waits for them.
+// and a small tile waits for them.
 inline constexpr std::array<Stencil, 9> kStencils{{{3, 1, 1, 2, 4},
                                                    {3, 1, 2, 4, 4},
                                                    {3, 1, 2, 4, 4, 1},
@@ -54,29 +54,29 @@ inline constexpr std::array<Stencil, 9> kStencils{{{3, 1, 1, 2, 4},
                                                    {3, 2, 1, 1, 4},
                                                    {5, 2, 1, 1, 3}}};
 
-// `count` patches side by side.
-struct Patches {
+// `count` tiles side by side.
+struct StencilTiles {
   static constexpr int kMostSources = 45;
   static constexpr int kMostTargets = 16;
 
   std::array<const std::byte*, kMostSources> sources;  // Float32, row after row.
   std::array<std::byte*, kMostTargets> targets;
   Index count;
-  Index source_step;  // Bytes from one patch to the next.
+  Index source_step;  // Bytes from one tile to the next.
   Index target_step;
 
   const float* filter;  // As [vector][source channel of the group][row][column][lane].
-  Index group;          // Its channels, on either side.
+  Index group_channels;          // Its channels, on either side.
   Index channels;       // At least a vector. A last, partial vector overlaps the one before.
-  // How many bytes ahead to request memory, or 0. The pixels of a row must then be adjacent.
-  Index source_lead;
-  Index target_lead;
-  // For groups whose pixels are not adjacent: whether to request the next patch, pixel by pixel.
-  bool fetches_next;
+  // How many bytes ahead to prefetch memory, or 0. The pixels of a row must then be adjacent.
+  Index source_prefetch_bytes;
+  Index target_prefetch_bytes;
+  // For groups whose pixels are not adjacent: whether to prefetch the next tile, pixel by pixel.
+  bool prefetches_next;
 };
 
-using StencilKernel = void (*)(const Patches& patches);
-// For kStencils[index], groups of `group` channels and targets of `dtype`.
-StencilKernel stencil_kernel(Isa isa, std::size_t index, Index group, DType dtype);
+using StencilKernel = void (*)(const StencilTiles& tiles);
+// For kStencils[index], groups of `group_channels` channels and targets of `dtype`.
+StencilKernel stencil_kernel(Isa isa, std::size_t index, Index group_channels, DType dtype);
 
 }  // namespace retrograd::cpu::conv

@@ -48,8 +48,8 @@ HWY_INLINE void sum_strip(const Strips& strips, Index u, Index c, const float* f
       add_row<Taps>(source_at(strips, y, row.source + c), bytes(strips.source.column), row.present,
                     filter + row.filter, sums);
     }
-    if (++i == strips.group) return;
-    turn(strips.group, sums);
+    if (++i == strips.group_channels) return;
+    turn(strips.group_channels, sums);
   }
 }
 
@@ -62,13 +62,13 @@ HWY_NOINLINE void multiply_strips(const Strips& strips) {
       const std::uintptr_t to = address(strips.sums.at(0, u, 0, c));
       const auto step = static_cast<std::uintptr_t>(strips.sums.column);
       // The row that the next strip will be the first to read.
-      if (strips.fetches_sources) {
+      if (strips.prefetches_sources) {
         const conv::StripRow& last = strips.filter_rows.back();
-        request_places<Pixels>(source_at(strips, (u + 1) * strips.row_step + last.row, last.source + c),
+        prefetch_places<Pixels>(source_at(strips, (u + 1) * strips.row_step + last.row, last.source + c),
                                bytes(strips.source.column));
       }
-      if (strips.fetches_sums)
-        request_places<Pixels>(to + static_cast<std::uintptr_t>(strips.sums.row), step);
+      if (strips.prefetches_sums)
+        prefetch_places<Pixels>(to + static_cast<std::uintptr_t>(strips.sums.row), step);
       V sums[Pixels];
       sum_strip<Taps>(strips, u, c, filter, sums);
       Index pixels = strips.pixels;

@@ -133,7 +133,7 @@ class Walk {
 
 // Which of `Side` places from `first` on exist.
 template <int Side>
-HWY_INLINE unsigned present(conv::Range range, Index first) {
+HWY_INLINE unsigned present(Range range, Index first) {
   const auto below = [first](Index end) { return (1U << std::clamp<Index>(end - first, 0, Side)) - 1; };
   return below(range.end) & ~below(range.begin);
 }

@@ -1,0 +1,38 @@
+// The convolution engine's front door, for float32, float16 and bfloat16, in either direction.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cpu/conv/packer.h"
+#include "cpu/conv/plan/planner.h"
+
+namespace retrograd::cpu::conv {
+
+// An algorithm and its packed filter. Immutable, so any number of threads may run it at once.
+class Plan {
+ public:
+  // The filter is C_out x C_in/groups x KH x KW in both directions. `dy_scale` is for the backward one.
+  Plan(const ConvProblem& problem, Direction direction, const ConvFilter& filter, Executor* executor)
+      : Plan(problem, direction, packer_of(filter), executor) {}
+  Plan(const ConvProblem& problem, Direction direction, const Packer& packer, Executor* executor, Zeros zeros = Zeros::few);
+
+  // `source` and the epilogue's tensors may hold any number of images.
+  void run(const ConstView& source, const Epilogue& epilogue, Executor* executor) const;
+
+  // The size of one pixel of the epilogue's bits.
+  [[nodiscard]] Index bit_bytes_per_pixel() const;
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  std::unique_ptr<const Layer> layer_;
+  Choice choice_;
+  Packed packed_;
+};
+
+// Packs into scratch and runs, with the algorithm that is cheapest for both together.
+void run_once(const ConvProblem& problem, const ConvFilter& filter, const ConstView& dy,
+              const Epilogue& epilogue, Executor* executor);
+std::string describe_once(const ConvProblem& problem);
+
+}  // namespace retrograd::cpu::conv

@@ -1,0 +1,46 @@
+#include "cpu/matmul/multiply.h"
+
+#include <algorithm>
+#include <cstddef>
+
+namespace retrograd::cpu::matmul {
+
+void multiply(const Product& product, std::span<const Part> parts) {
+  const Tile& tile = product.tile;
+  const Panels& panels = product.right.panels;
+  const auto moved = [bytes = size_of(tile.element)](const void* data, Index elements) {
+    return static_cast<const std::byte*>(data) + elements * bytes;
+  };
+  const bool joins = product.sizes.joins_panels && product.chunks.is_one_segment() &&
+                     std::ranges::none_of(parts, &Part::accumulate);
+  Prefetcher idle;
+  TileCall call{};
+  call.prefetches_right = product.sizes.right_exceeds_cache;
+  call.prefetch = product.prefetch;
+  if (call.prefetch.queue == nullptr) call.prefetch.queue = &idle;
+
+  for (Index i = product.panels.begin; i < product.panels.end; i += call.panels) {
+    const Panel& first = panels[product.panels.begin];
+    const Panel& panel = panels[i];
+    call.panels = joins ? panels.count_alike({i, product.panels.end}) : 1;
+    call.vectors = panel.vectors;
+    call.unused_lanes = product.sums_are_padded ? 0 : panel.vectors * tile.lanes - panels[i + call.panels - 1].columns.size();
+    const void* const left = moved(product.left.data, (panel.group - first.group) * product.left_group_step);
+    float* const sums = product.sums.data + (panel.first_vector - first.first_vector) * tile.lanes * product.sums.column_step;
+    for (const Part& part : parts) {
+      call.left = {left, product.left.offsets + part.rows.begin};
+      call.sums = {sums, product.sums.offsets + part.rows.begin, product.sums.column_step};
+      call.rows = part.rows.size();
+      for (Index k = part.chunks.begin; k < part.chunks.end && call.rows > 0; ++k) {
+        const Chunk& chunk = product.chunks[k];
+        call.segments = product.chunks.segments_of(chunk);
+        call.panel = moved(product.right.data, packed_offset(panel, chunk.depth.begin, product.right.depth, tile.lanes));
+        call.accumulate = part.accumulate || k > part.chunks.begin;
+        call.prefetch.next_rows = k + 1 == part.chunks.end ? product.prefetch.next_rows : nullptr;
+        tile.run(call);
+      }
+    }
+  }
+}
+
+}  // namespace retrograd::cpu::matmul

@@ -1,0 +1,37 @@
+// The right operand, laid out so that a tile reads it as one stream. A filter is packed once, when its plan is
+// made; an activation is packed into scratch by the call that uses it.
+#pragma once
+
+#include "cpu/matmul/panels.h"
+
+namespace retrograd::cpu::matmul {
+
+// As [panel][depth / depth_group][column][depth_group], with zeros for padding. It starts on a cache line.
+struct PackedMatrix {
+  const void* data;
+  const Panels& panels;
+  Index depth;  // A multiple of the tile's depth group.
+};
+
+// How many elements precede row `row` of a panel, in a packed matrix of `depth` rows.
+inline Index packed_offset(const Panel& panel, Index row, Index depth, Index lanes) {
+  return (panel.first_vector * depth + row * panel.vectors) * lanes;
+}
+
+// A right operand of the tile's element type, where it lies. Strides count elements, and may be any: a transposed
+// matrix only has them exchanged.
+struct Matrix {
+  const void* data;
+  Index depth;
+  Index row_step;
+  Index column_step;
+  Index group_step = 0;
+};
+
+// The size of a packed matrix.
+Index packed_bytes(const Tile& tile, const Panels& panels, Index depth);
+
+// Packs the panels `some` into their places in `to`, which has room for all. So threads may share the work.
+PackedMatrix pack(const Tile& tile, const Matrix& from, const Panels& panels, Range some, void* to);
+
+}  // namespace retrograd::cpu::matmul
