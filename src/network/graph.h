@@ -1,78 +1,103 @@
-// A network as its user wrote it. From here it goes through fusion.h (steps), schedule.h (the instructions of
-// both passes) and memory.h (their buffers), and run.h executes the result.
+// A network as data: typed values, and for each of its two passes a list of nodes that compute them.
+// The functions in passes/passes.h rewrite it, and nothing here knows a kernel or a machine.
 #pragma once
 
+#include <array>
+#include <cstdint>
+#include <memory>
 #include <optional>
-#include <variant>
 #include <vector>
 
-#include "problem/conv.h"
-#include "retrograd/network.h"
+#include "core/checker.h"
+#include "retrograd/activation.h"
 
 namespace retrograd::network {
 
-struct Input {
-  int number;
-  std::optional<int> gradient;  // Its number among the inputs that have one.
-};
-// A linear layer is a 1x1 convolution of values that have no H and W.
-struct Conv {
-  ConstView filter;
-  std::optional<ConstView> bias;
-  ConvOptions options;
-  bool is_linear;
-};
-struct BatchNorm {
-  BatchNormParameters parameters;
-  std::optional<ConstView> bias;
-  double epsilon;
-};
-struct Add {};
-struct Multiply {};
-struct Concatenate {};
-struct Flatten {};
-struct MaxPool {
-  PoolOptions options;
-};
-struct AveragePool {
-  PoolOptions options;
-};
-struct AdaptivePool {
-  HeightWidth size;
-};
-struct Resample {
-  std::optional<HeightWidth> size;
-  ResampleOptions options;
+// An index into Graph::values.
+using ValueId = int;
+
+// All but the first are records: a forward node writes them for a backward one, in a format of the back end's.
+enum class Element : std::uint8_t {
+  float32,
+  active_bit,  // On which side of its corners an activation was.
+  slope,       // An activation's derivative.
+  winner,      // Which element of its window a maximum was.
 };
 
-using Layer = std::variant<Input, Conv, BatchNorm, Activation, Add, Multiply, Concatenate, Flatten, MaxPool,
-                           AveragePool, AdaptivePool, Resample>;
+// Of any rank. Axis 0 is the batch.
+struct Type {
+  Shape shape;
+  Element element = Element::float32;
+};
 
-// A node's inputs are earlier nodes.
+// What happens to a node's result on its way to memory: first the sum, then the activation or the gate.
+struct Store {
+  struct Slopes {
+    Activation function;
+    ValueId record;
+  };
+
+  std::optional<ValueId> add = {};
+  std::optional<Slopes> activation = {};  // Applies the function, and writes the record.
+  std::optional<Slopes> gate = {};        // Multiplies by the slopes in the record.
+};
+
+// A plain struct from layers/, with its rules. See layer.h.
+class Rules;
+using Layer = std::shared_ptr<const Rules>;
+
 struct Node {
+  // With those of the store.
+  [[nodiscard]] std::vector<ValueId> reads() const;
+  [[nodiscard]] std::vector<ValueId> writes() const;
+
   Layer layer;
-  std::vector<int> inputs;
+  std::vector<ValueId> inputs;
+  // A tensor, and then any records.
+  std::vector<ValueId> results = {};
+  // The number of the user's layer that it computes or differentiates.
+  int origin = 0;
+  Store store = {};
 };
 
-// The name of the method that adds it.
-const char* name_of(const Layer& layer);
+// The caller holds the inputs and the outputs. A node comes after those that it reads.
+struct Pass {
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<Node> nodes;
+};
 
-// Checks what does not depend on the shapes of the values.
-Layer validate_layer(Layer layer);
+enum Direction : std::uint8_t { kForward, kBackward };
+inline constexpr std::array kDirections{kForward, kBackward};
 
-// A shape for each node that `wanted` depend on, and none for the rest. Checks all that is left to check.
-using Shapes = std::vector<std::optional<Shape>>;
-Shapes infer_shapes(const std::vector<Node>& nodes, const std::vector<Shape>& input_shapes,
-                    const std::vector<int>& wanted);
+struct Graph {
+  ValueId add_value(const Type& type);
+  ValueId add_input(Direction direction, const Shape& shape);
+  // Appends a node, and returns its tensor. Its layer's shape rule reports to `check`.
+  ValueId add_node(Direction direction, Layer layer, std::vector<ValueId> inputs, int origin = 0,
+                   const Checker& check = Checker("Network.prepare"));
 
-// N x C becomes N x C x 1 x 1.
-inline Shape as_image(const Shape& shape) {
-  return shape.rank() == 2 ? Shape{shape[0], shape[1], 1, 1} : shape;
+  [[nodiscard]] Shape shape(ValueId value) const { return values[value].shape; }
+  // For each value. An output counts as a reader.
+  [[nodiscard]] std::vector<int> count_readers() const;
+
+  std::vector<Type> values;
+  // The backward pass may read any value of the forward one.
+  std::array<Pass, 2> passes;
+};
+
+// With axes of size 1 at the end, up to N x C x H x W.
+inline Dims as_image(const Dims& dims) {
+  Dims image{1, 1, 1, 1};
+  for (int axis = 0; axis < std::min(dims.rank(), image.rank()); ++axis) image[axis] = dims[axis];
+  return image;
 }
 
 inline Shape with_batch(Shape shape, Index batch) {
   shape[0] = batch;
   return shape;
 }
+
+inline Index elements_per_image(const Shape& shape) { return element_count(with_batch(shape, 1)); }
 
 }  // namespace retrograd::network

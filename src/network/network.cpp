@@ -1,125 +1,71 @@
-// The public classes: they check their arguments, and hand the work to the rest of this folder.
+// Network: it lists the layers that it is given, and takes them through the passes to a back end.
 #include "retrograd/network.h"
 
-#include <algorithm>
 #include <atomic>
 #include <utility>
 
-#include "core/checker.h"
-#include "network/memory.h"
-#include "network/run.h"
-#include "network/schedule.h"
+#include "core/text.h"
+#include "network/layers/activation.h"
+#include "network/layers/add.h"
+#include "network/layers/average_pool.h"
+#include "network/layers/batch_norm.h"
+#include "network/layers/concatenate.h"
+#include "network/layers/conv.h"
+#include "network/layers/max_pool.h"
+#include "network/layers/multiply.h"
+#include "network/layers/resample.h"
+#include "network/layers/reshape.h"
+#include "network/prepared.h"
 
 namespace retrograd {
-
-using network::with_batch;
-
 namespace {
 std::atomic<std::uint64_t> networks_made{0};
 }  // namespace
 
 struct Network::State {
-  int node_of(const char* method, Value value) const {
-    if (value.network_ != id) Checker("Network").fail(method, " was given a value of another network");
-    return value.node_;
-  }
-
-  Value add(network::Layer layer, const std::vector<Value>& values) {
-    network::Node node{network::validate_layer(std::move(layer)), {}};
-    for (const Value value : values) node.inputs.push_back(node_of(name_of(node.layer), value));
-    nodes.push_back(std::move(node));
-    return {id, static_cast<int>(nodes.size()) - 1};
-  }
-
-  [[nodiscard]] network::Shapes shapes(const Checker& check, const std::vector<Shape>& input_shapes,
-                                       const std::vector<int>& wanted) const {
-    if (std::ssize(input_shapes) != inputs) {
-      check.fail("input_shapes has ", input_shapes.size(), " entries, but the network has ", inputs,
-                 " inputs");
+  [[nodiscard]] std::vector<int> entries_of(const char* method, const std::vector<Value>& values) const {
+    std::vector<int> numbers;
+    for (const Value value : values) {
+      if (value.network_ != id) Checker("Network").fail(method, " was given a value of another network");
+      numbers.push_back(value.node_);
     }
-    return network::infer_shapes(nodes, input_shapes, wanted);
+    return numbers;
+  }
+
+  Value append(network::Entry entry) {
+    entries.push_back(std::move(entry));
+    return {id, static_cast<int>(entries.size()) - 1};
+  }
+
+  // A layer's `validate` checks what does not depend on the shapes of its inputs.
+  template <class Kind>
+  Value add(Kind layer, const std::vector<Value>& inputs) {
+    const char* name = layer.name();
+    if constexpr (requires { &Kind::validate; }) layer.validate(Checker(concat("Network.", name).c_str()));
+    return append({network::make_layer(std::move(layer)), entries_of(name, inputs)});
+  }
+
+  [[nodiscard]] network::Graph build(const char* method, const std::vector<Shape>& input_shapes,
+                                     const std::vector<Value>& outputs) const {
+    if (input_shapes.size() != is_differentiable.size()) {
+      Checker(concat("Network.", method).c_str())
+          .fail("input_shapes has ", input_shapes.size(), " entries, but the network has ",
+                is_differentiable.size(), " inputs");
+    }
+    return network::build(entries, input_shapes, entries_of(method, outputs));
   }
 
   std::uint64_t id = ++networks_made;
-  std::vector<network::Node> nodes;
-  int inputs = 0;
-  std::vector<int> differentiable;  // The numbers of those inputs.
+  std::vector<network::Entry> entries;
+  std::vector<bool> is_differentiable;  // For each input.
 };
-
-struct PreparedNetwork::State {
-  std::vector<Shape> input_shapes;
-  std::vector<Shape> output_shapes;
-  std::vector<Shape> gradient_shapes;
-  network::Program program;
-  network::Filters filters;
-  mutable network::Workspace workspace;
-};
-
-struct Tape::State {
-  std::shared_ptr<const PreparedNetwork::State> network;
-  Index images;
-  Buffer<std::byte> records;
-};
-
-namespace {
-
-// One list of a call's views.
-class ViewList {
- public:
-  template <class Views>
-  ViewList(const Checker& check, const char* name, const Views& views, const std::vector<Shape>& shapes,
-           Index images)
-      : name_(name) {
-    if (views.size() != shapes.size()) {
-      check.fail(name, " has ", views.size(), " entries, but the network needs ", shapes.size());
-    }
-    for (std::size_t i = 0; i < views.size(); ++i) {
-      const std::string label = label_of(i);
-      const Argument view(label.c_str(), views[i]);
-      const Shape shape = with_batch(shapes[i], images);
-      check.view(view);
-      if (view && view->dtype() != DType::float32) {
-        check.fail<InvalidType>(label, " is ", view->dtype(), ", but must be float32");
-      }
-      if (view && view->shape() != shape) check.fail(label, " is ", view->shape(), ", but must be ", shape);
-      views_.push_back(view ? ConstView(view->data(), DType::float32, network::as_image(shape),
-                                        network::as_image(view->strides()))
-                            : network::zeros(network::as_image(shape)));
-    }
-  }
-
-  // These views overlap neither each other nor `sources`.
-  void check_as_targets(const Checker& check, const ViewList& sources) const {
-    for (std::size_t i = 0; i < views_.size(); ++i) {
-      const auto check_apart = [&](const ViewList& list, std::size_t j) {
-        check.output({label_of(i).c_str(), views_[i]}, {{list.label_of(j).c_str(), list.views_[j]}});
-      };
-      for (std::size_t j = 0; j < sources.views_.size(); ++j) check_apart(sources, j);
-      for (std::size_t j = 0; j < i; ++j) check_apart(*this, j);
-    }
-  }
-
-  [[nodiscard]] const std::vector<ConstView>& views() const { return views_; }
-
- private:
-  [[nodiscard]] std::string label_of(std::size_t i) const { return name_ + "[" + std::to_string(i) + "]"; }
-
-  std::string name_;
-  std::vector<ConstView> views_;
-};
-
-}  // namespace
 
 Network::Network() : state_(std::make_unique<State>()) {}
 Network::~Network() = default;
 
 Network::Value Network::input(bool differentiable) {
-  const auto gradient = static_cast<int>(state_->differentiable.size());
-  const Value value = state_->add(
-      network::Input{state_->inputs, differentiable ? std::optional(gradient) : std::nullopt}, {});
-  if (differentiable) state_->differentiable.push_back(state_->inputs);
-  ++state_->inputs;
-  return value;
+  state_->is_differentiable.push_back(differentiable);
+  return state_->append({});
 }
 
 Network::Value Network::conv(Value x, const ConstView& filter, const std::optional<ConstView>& bias,
@@ -137,7 +83,7 @@ Network::Value Network::batch_norm(Value x, const BatchNormParameters& parameter
 }
 
 Network::Value Network::activation(Value x, const Activation& activation) {
-  return state_->add(activation, {x});
+  return state_->add(network::Activate{activation}, {x});
 }
 
 Network::Value Network::add(Value a, Value b) { return state_->add(network::Add{}, {a, b}); }
@@ -158,7 +104,7 @@ Network::Value Network::average_pool(Value x, const PoolOptions& options) {
 }
 
 Network::Value Network::adaptive_average_pool(Value x, HeightWidth size) {
-  return state_->add(network::AdaptivePool{size}, {x});
+  return state_->add(network::AdaptiveAveragePool{size}, {x});
 }
 
 Network::Value Network::resample(Value x, const std::optional<HeightWidth>& size,
@@ -167,8 +113,8 @@ Network::Value Network::resample(Value x, const std::optional<HeightWidth>& size
 }
 
 Shape Network::shape_of(Value value, const std::vector<Shape>& input_shapes) const {
-  const int node = state_->node_of("shape_of", value);
-  return *state_->shapes(Checker("Network.shape_of"), input_shapes, {node})[node];
+  const network::Graph graph = state_->build("shape_of", input_shapes, {value});
+  return graph.shape(graph.passes[network::kForward].outputs[0]);
 }
 
 PreparedNetwork Network::prepare(const std::vector<Shape>& input_shapes, const std::vector<Value>& outputs,
@@ -177,68 +123,26 @@ PreparedNetwork Network::prepare(const std::vector<Shape>& input_shapes, const s
   const Checker check("Network.prepare");
   check.known("algorithm", algorithm, ConvAlgorithm::winograd);
   if (outputs.empty()) check.fail("outputs is empty");
-  std::vector<int> wanted;
-  for (const Value output : outputs) wanted.push_back(state_->node_of("prepare", output));
-  const network::Shapes shapes = state_->shapes(check, input_shapes, wanted);
+  network::Graph graph = state_->build("prepare", input_shapes, outputs);
+  const network::Pass& forward = graph.passes[network::kForward];
 
   auto prepared = std::make_shared<PreparedNetwork::State>();
   prepared->input_shapes = input_shapes;
-  for (const int node : wanted) prepared->output_shapes.push_back(*shapes[node]);
-  for (const int input : state_->differentiable) prepared->gradient_shapes.push_back(input_shapes[input]);
+  for (const network::ValueId output : forward.outputs) prepared->output_shapes.push_back(graph.shape(output));
+  std::vector<network::ValueId> wanted;
+  for (std::size_t i = 0; i < input_shapes.size(); ++i) {
+    if (!state_->is_differentiable[i]) continue;
+    wanted.push_back(forward.inputs[i]);
+    prepared->gradient_shapes.push_back(input_shapes[i]);
+  }
+
   network::FilterStore filters(executor);
   for (const PreparedNetwork& earlier : reuse) filters.offer(earlier.state_->filters);
   reuse.clear();
-  const Index group = std::clamp<Index>(input_shapes.front()[0], 1, network::kLargestGroup);
-  network::Program& program = prepared->program;
-  program = network::schedule(fuse(state_->nodes, shapes, wanted), {group, algorithm, executor, &filters});
+  prepared->executable = network::bind(compile(std::move(graph), wanted, network::cpu_backend()),
+                                       input_shapes.front()[0], algorithm, filters, executor);
   prepared->filters = std::move(filters).used();
-  place_slots(program.forward, program.slots);
-  place_slots(program.backward, program.slots);
   return PreparedNetwork(std::move(prepared));
 }
-
-Tape PreparedNetwork::forward(const std::vector<ConstView>& inputs, const std::vector<View>& outputs,
-                              Executor* executor) const {
-  const Checker check("Network.forward");
-  const Index images = inputs.empty() ? 0 : inputs.front().shape()[0];
-  const ViewList sources(check, "inputs", inputs, state_->input_shapes, images);
-  const ViewList targets(check, "outputs", outputs, state_->output_shapes, images);
-  targets.check_as_targets(check, sources);
-
-  const network::Program& program = state_->program;
-  auto tape = std::make_shared<const Tape::State>(
-      Tape::State{state_, images, Buffer<std::byte>(network::checked_bytes(program.tape_bytes, images))});
-  run(program, program.forward, {images, sources.views(), targets.views(), tape->records.data()},
-      state_->workspace, executor);
-  return Tape(std::move(tape));
-}
-
-const std::vector<Shape>& PreparedNetwork::input_shapes() const { return state_->input_shapes; }
-const std::vector<Shape>& PreparedNetwork::gradient_shapes() const { return state_->gradient_shapes; }
-const std::vector<Shape>& PreparedNetwork::output_shapes() const { return state_->output_shapes; }
-
-std::string PreparedNetwork::describe() const {
-  const network::Program& program = state_->program;
-  std::string text;
-  for (const network::Pass* pass : {&program.forward, &program.backward}) {
-    for (const auto& instruction : pass->instructions)
-      text += network::describe(program, *pass, instruction) + "\n";
-  }
-  return text;
-}
-
-void Tape::backward(const std::vector<std::optional<ConstView>>& output_gradients,
-                    const std::vector<View>& input_gradients, Executor* executor) const {
-  const Checker check("Network.backward");
-  const PreparedNetwork::State& prepared = *state_->network;
-  const Index images = state_->images;
-  const ViewList sources(check, "output_gradients", output_gradients, prepared.output_shapes, images);
-  const ViewList targets(check, "input_gradients", input_gradients, prepared.gradient_shapes, images);
-  targets.check_as_targets(check, sources);
-  run(prepared.program, prepared.program.backward,
-      {images, sources.views(), targets.views(), state_->records.data()}, prepared.workspace, executor);
-}
-
-std::int64_t Tape::bytes() const { return state_->records.size(); }
 
 }  // namespace retrograd

@@ -30,7 +30,7 @@ class Model {
       y = network.multiply(network.activation(squeezed, Activation::sigmoid()), y);
     }
     y = network.activation(network.concatenate({y, pooled}), leaky);
-    // The middle layer is heavy enough to take images by the group.
+    // The middle layer is heavy enough to take whole microbatches.
     y = conv(network.activation(conv(conv(y, 128, 2 * channels, 1), 128, 128, 3), leaky), 5, 128, 1);
     const Value flat = network.flatten(network.adaptive_average_pool(y, {2, 3}));
     outputs = {network.linear(flat, weights({7, 30})),

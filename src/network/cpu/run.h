@@ -1,10 +1,10 @@
-// Executes a pass of a program on a batch.
+// Executes a pass on a batch.
 #pragma once
 
 #include <mutex>
 
 #include "core/buffer.h"
-#include "network/program.h"
+#include "network/cpu/bind.h"
 
 namespace retrograd::network {
 
@@ -22,17 +22,15 @@ class Workspace {
 // The views have four axes.
 struct Batch {
   Index images;
-  std::vector<ConstView> sources;
-  std::vector<ConstView> targets;
+  std::vector<ConstView> inputs;
+  std::vector<ConstView> outputs;
   std::byte* tape;
 };
 
-// Zeros of any shape.
-ConstView zeros(const Shape& shape);
-
-void run(const Program& program, const Pass& pass, const Batch& batch, Workspace& workspace,
+void run(const Executable& executable, Direction direction, const Batch& batch, Workspace& workspace,
          Executor* executor);
 
-std::string describe(const Program& program, const Pass& pass, const Instruction& instruction);
+// A line for each kernel.
+std::string describe(const Executable& executable);
 
 }  // namespace retrograd::network

@@ -1,4 +1,4 @@
-#include "network/filters.h"
+#include "network/cpu/filters.h"
 
 #include <algorithm>
 #include <atomic>
@@ -13,33 +13,34 @@ namespace retrograd::network {
 
 using cpu::conv::Packed;
 
-FilterStore::Layer::Layer(FilterStore& store, const ConstView& filter, const std::vector<double>& scale)
-    : store_(store),
-      filter_(filter),
-      scale_(scale),
-      fingerprint_(fingerprint({filter, ConstView(scale.data(), {std::ssize(scale)})}, store.executor_)) {}
-
-cpu::conv::Packer FilterStore::Layer::packer(const std::string& direction) {
+cpu::conv::Packer FilterStore::packer(const Source& source, const std::string& direction) {
+  if (!source_ || source_->layer != source.layer) {
+    source_ = source;
+    const ConstView scale(source.scale.data(), {std::ssize(source.scale)});
+    fingerprint_ = fingerprint({source.filter, scale}, executor_);
+    is_scaled_ = false;
+  }
   return [this, direction](const cpu::conv::Packing& packing) {
     const std::string key = concat(fingerprint_, " ", direction, " ", packing.order);
-    if (auto offered = store_.offered_.extract(key)) store_.used_.insert(std::move(offered));
-    Packed& packed = store_.used_[key];
+    if (auto offered = offered_.extract(key)) used_.insert(std::move(offered));
+    Packed& packed = used_[key];
     if (!packed) {
-      packed = store_.memory_for(packing.floats);
+      packed = memory_for(packing.floats);
       packing.pack({scaled(), {}}, packed->data());
     }
     return packed;
   };
 }
 
-// In float32, with the scale folded in.
-ConstView FilterStore::Layer::scaled() {
-  if (scale_.empty() && filter_.dtype() == DType::float32) return filter_;
-  const Shape& shape = filter_.shape();
-  const Strides& strides = filter_.strides();
+ConstView FilterStore::scaled() {
+  const ConstView& filter = source_->filter;
+  const std::span<const double> scale = source_->scale;
+  if (scale.empty() && filter.dtype() == DType::float32) return filter;
+  const Shape& shape = filter.shape();
+  const Strides& strides = filter.strides();
   const Index count = element_count(shape);
-  if (store_.scaled_.size() < count) store_.scaled_ = Buffer<float>(count);
-  float* const all = store_.scaled_.data();
+  if (scaled_.size() < count) scaled_ = Buffer<float>(count);
+  float* const all = scaled_.data();
   // A filter's usual layouts are kept, so that each output channel is one run.
   const ConstView last(all, shape, Layout::channels_last);
   const ConstView first(all, shape);
@@ -47,21 +48,21 @@ ConstView FilterStore::Layer::scaled() {
     for (int axis = 0; axis < shape.rank(); ++axis) {
       if (shape[axis] > 1 && view.strides()[axis] != strides[axis]) return false;
     }
-    return filter_.dtype() == DType::float32;
+    return filter.dtype() == DType::float32;
   };
   const bool is_run = matches(first) || matches(last);
   if (!std::exchange(is_scaled_, true)) {
     const Index size = count / shape[0];
-    Team(store_.executor_, static_cast<double>(count)).run_ranges(shape[0], [&](Index begin, Index end) {
+    Team(executor_, static_cast<double>(count)).run_ranges(shape[0], [&](Index begin, Index end) {
       for (Index k = begin; k < end; ++k) {
-        const double factor = scale_.empty() ? 1 : scale_[k];
+        const double factor = scale.empty() ? 1 : scale[k];
         const auto fill = [&](const auto& weight) {
           for (Index i = k * size; i < (k + 1) * size; ++i) all[i] = static_cast<float>(weight(i) * factor);
         };
         if (is_run) {
-          fill([from = static_cast<const float*>(filter_.data())](Index i) { return from[i]; });
+          fill([from = static_cast<const float*>(filter.data())](Index i) { return from[i]; });
         } else {
-          fill([&](Index i) { return load_element(filter_, offset_of(i, shape, strides)); });
+          fill([&](Index i) { return load_element(filter, offset_of(i, shape, strides)); });
         }
       }
     });

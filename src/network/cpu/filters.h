@@ -5,8 +5,9 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <span>
 #include <string>
-#include <vector>
 
 #include "cpu/conv/packer.h"
 #include "retrograd/executor.h"
@@ -22,33 +23,33 @@ class FilterStore {
   // Offers filters to share.
   void offer(const Filters& filters) { offered_.insert(filters.begin(), filters.end()); }
 
-  // The packer of one layer, for both directions: `direction` must tell them apart, with all else that the
-  // packing depends on. `scale` is empty, or has a factor for each output channel.
-  class Layer {
-   public:
-    Layer(FilterStore& store, const ConstView& filter, const std::vector<double>& scale);
-    cpu::conv::Packer packer(const std::string& direction);
-
-   private:
-    ConstView scaled();
-
-    FilterStore& store_;
-    const ConstView& filter_;
-    const std::vector<double>& scale_;
-    std::uint64_t fingerprint_;
-    bool is_scaled_ = false;
+  // A layer's filter. `scale` is empty, or has a factor for each output channel.
+  struct Source {
+    int layer;
+    ConstView filter;
+    std::span<const double> scale;
   };
+
+  // Serves until the next call. `direction` has all else that the packing depends on. Calls for the same
+  // layer in a row share the work of reading its filter.
+  cpu::conv::Packer packer(const Source& source, const std::string& direction);
 
   [[nodiscard]] Filters used() && { return std::move(used_); }
 
  private:
+  // The present filter in float32, with its scale folded in.
+  ConstView scaled();
   // The memory of an offered filter that nobody else holds, or new memory.
   cpu::conv::Packed memory_for(Index floats);
 
   Executor* executor_;
   Filters offered_;
   Filters used_;
-  Buffer<float> scaled_;  // One layer's filter at a time.
+  // One layer at a time.
+  std::optional<Source> source_;
+  std::uint64_t fingerprint_ = 0;
+  Buffer<float> scaled_;
+  bool is_scaled_ = false;
 };
 
 }  // namespace retrograd::network

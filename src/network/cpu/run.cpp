@@ -1,0 +1,198 @@
+#include "network/cpu/run.h"
+
+#include <atomic>
+#include <exception>
+#include <limits>
+#include <utility>
+
+#include "api/trace.h"
+#include "core/parallel.h"
+#include "core/range.h"
+#include "core/text.h"
+#include "problem/activation.h"
+
+namespace retrograd::network {
+namespace {
+
+namespace conv = cpu::conv;
+
+class OneThread final : public Executor {
+ public:
+  [[nodiscard]] int num_threads() const override { return 1; }
+  void parallel_for(int count, const std::function<void(int)>& worker) override {
+    for (int i = 0; i < count; ++i) worker(i);
+  }
+};
+
+// The memory of a home, which holds each slot for all of `images`, one slot after the other.
+struct Region {
+  std::byte* data;
+  Range images;
+};
+
+// Where the values of some images are, during one pass.
+struct Frame {
+  [[nodiscard]] std::byte* address(ValueId value) const {
+    const Slot& slot = slot_of(value);
+    const Region region = slot.home == Home::tape         ? Region{batch.tape, {0, batch.images}}
+                          : slot.home == Home::microbatch ? microbatch
+                                                          : Region{stage, images};
+    return region.data + slot.place * region.images.size() +
+           (images.begin - region.images.begin) * slot.bytes;
+  }
+
+  [[nodiscard]] ConstView view(ValueId value) const {
+    const Shape shape = with_batch(as_image(executable.program.graph.shape(value)), images.size());
+    if (const std::optional<Strided>& own = executable.program.placements[value].strided) {
+      return {reinterpret_cast<const float*>(address(value)) + own->offset, shape, as_image(own->strides)};
+    }
+    const Slot& slot = slot_of(value);
+    const ConstView& all = (slot.home == Home::input ? batch.inputs : batch.outputs)[slot.place];
+    return {static_cast<const float*>(all.data()) + images.begin * all.strides()[0], shape, all.strides()};
+  }
+
+  [[nodiscard]] const Slot& slot_of(ValueId value) const {
+    return executable.program.slots[executable.program.placements[value].owner];
+  }
+
+  const Executable& executable;
+  Direction direction;
+  const Batch& batch;
+  Region microbatch;
+  std::byte* stage;
+  Range images;
+};
+
+conv::Epilogue epilogue_of(const Node& node, const Kernel& kernel, const Frame& frame) {
+  const Store& store = node.store;
+  conv::Epilogue epilogue{.target = conv::Tensor(frame.view(node.results[0]))};
+  if (!kernel.bias.empty()) epilogue.bias = kernel.bias.data();
+  if (store.add) epilogue.add = conv::Tensor(frame.view(*store.add));
+  if (!store.activation && !store.gate) return epilogue;
+
+  const auto& [function, record] = store.activation ? *store.activation : *store.gate;
+  if (!is_clamp(function.kind)) {
+    if (store.activation) epilogue.curve = function.kind;
+    epilogue.slopes = reinterpret_cast<float*>(frame.address(record));
+    return epilogue;
+  }
+  epilogue.leak = static_cast<float>(function.slope);
+  if (store.activation) {
+    epilogue.clamp = conv::Clamp{static_cast<float>(function.lower), static_cast<float>(function.upper)};
+    epilogue.active_bits = frame.address(record);
+  } else {
+    epilogue.gate_bits = frame.address(record);
+  }
+  return epilogue;
+}
+
+std::string describe(const Executable& executable, Direction direction, const Stage& stage, std::size_t i) {
+  const Graph& graph = executable.program.graph;
+  const Node& node = graph.passes[direction].nodes[i];
+  const Kernel& kernel = executable.kernels[direction][i];
+  const auto& slopes = node.store.activation ? node.store.activation : node.store.gate;
+  const Shape shape = as_image(graph.shape(node.results[0]));
+  return concat(direction == kForward ? "forward " : "backward ", kernel.name,
+                kernel.bias.empty() ? "" : ", bias", node.store.add ? ", add" : "",
+                slopes ? concat(", ", to_string(slopes->function.kind)) : "", " to ",
+                Shape{shape[1], shape[2], shape[3]}, stage.takes_microbatch ? ", by microbatches" : "");
+}
+
+void run_stage(const Stage& stage, const Frame& frame, Executor* executor) {
+  const Graph& graph = frame.executable.program.graph;
+  std::vector<ConstView> sources;
+  for (std::size_t i = stage.begin; i < stage.end; ++i) {
+    const Node& node = graph.passes[frame.direction].nodes[i];
+    const Kernel& kernel = frame.executable.kernels[frame.direction][i];
+    std::byte* record = node.results.size() > 1 ? frame.address(node.results[1]) : nullptr;
+    sources.clear();
+    for (const ValueId input : node.inputs) {
+      if (graph.values[input].element == Element::float32) {
+        sources.push_back(frame.view(input));
+      } else {
+        record = frame.address(input);
+      }
+    }
+    const conv::Epilogue epilogue = epilogue_of(node, kernel, frame);
+    const Operands operands{frame.images.size(), sources, record, epilogue, executor};
+    traced(
+        "Network", [&] { kernel.run(operands); },
+        [&] { return describe(frame.executable, frame.direction, stage, i); });
+  }
+}
+
+// Each worker takes image after image through the stage, in memory of its own and without waiting.
+void run_stage_by_images(const Stage& stage, const Frame& frame, const Team& team) {
+  std::atomic<Index> next = frame.images.begin;
+  std::vector<std::exception_ptr> errors(team.size());
+  team.run(team.size(), 0, [&](Index worker, std::byte* /*scratch*/) {
+    OneThread alone;
+    Frame own = frame;
+    own.stage += worker * frame.executable.program.schedules[frame.direction].stage_bytes;
+    try {
+      for (Index image = next++; image < frame.images.end; image = next++) {
+        own.images = {image, image + 1};
+        run_stage(stage, own, &alone);
+      }
+    } catch (...) {
+      errors[worker] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace
+
+Buffer<std::byte> Workspace::take(Index bytes) {
+  // Never waits, so that a fork cannot leave the child with a lock that nobody will release.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && kept_.size() >= bytes) return std::move(kept_);
+  if (lock) kept_ = {};
+  return Buffer<std::byte>(bytes);
+}
+
+void Workspace::give_back(Buffer<std::byte> memory) {
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) kept_ = std::move(memory);
+}
+
+void run(const Executable& executable, Direction direction, const Batch& batch, Workspace& workspace,
+         Executor* executor) {
+  if (batch.images == 0) return;
+  const Schedule& schedule = executable.program.schedules[direction];
+  // Each kernel decides for itself whether it is worth sharing. Whole images always are.
+  const Team team(executor, std::numeric_limits<double>::infinity());
+  // With more threads than that, a microbatch grows until each has an image.
+  const Index size = std::min(batch.images, round_up(kMicrobatch, team.size()));
+  const Index shared_bytes = checked_bytes(schedule.microbatch_bytes, size);
+  Buffer<std::byte> memory =
+      workspace.take(shared_bytes + checked_bytes(schedule.stage_bytes, std::min<Index>(team.size(), size)));
+
+  for (Index i = 0; i < ceil_div(batch.images, size); ++i) {
+    const Range microbatch = piece(i, size, batch.images);
+    const auto frame = [&](Range images) {
+      return Frame{executable, direction, batch, {memory.data(), microbatch}, memory.data() + shared_bytes, images};
+    };
+    for (const Stage& stage : schedule.stages) {
+      // The images that cannot have a thread each share all the threads.
+      const Index apart = stage.takes_microbatch ? 0 : microbatch.size() / team.size() * team.size();
+      const Range together{microbatch.begin + apart, microbatch.end};
+      if (apart > 0) run_stage_by_images(stage, frame({microbatch.begin, together.begin}), team);
+      if (together.size() > 0) run_stage(stage, frame(together), executor);
+    }
+  }
+  workspace.give_back(std::move(memory));
+}
+
+std::string describe(const Executable& executable) {
+  std::string text;
+  for (const Direction direction : kDirections) {
+    for (const Stage& stage : executable.program.schedules[direction].stages) {
+      for (std::size_t i = stage.begin; i < stage.end; ++i) text += describe(executable, direction, stage, i) + "\n";
+    }
+  }
+  return text;
+}
+
+}  // namespace retrograd::network

@@ -1,0 +1,18 @@
+// What a PreparedNetwork holds.
+#pragma once
+
+#include "network/cpu/run.h"
+#include "retrograd/network.h"
+
+namespace retrograd {
+
+struct PreparedNetwork::State {
+  std::vector<Shape> input_shapes;
+  std::vector<Shape> output_shapes;
+  std::vector<Shape> gradient_shapes;
+  network::Executable executable;
+  network::Filters filters;
+  mutable network::Workspace workspace;
+};
+
+}  // namespace retrograd
