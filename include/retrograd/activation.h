@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "retrograd/activation_list.h"
 #include "retrograd/executor.h"
 #include "retrograd/export.h"
 #include "retrograd/view.h"
@@ -15,24 +16,20 @@ struct Activation {
   enum class Kind : std::uint8_t {
     clip,        ///< dx is 0 where x <= lower or x >= upper, and otherwise dy.
     leaky_relu,  ///< dx is dy * slope where x <= 0, and otherwise dy.
-    silu,
-    gelu,
-    gelu_tanh,
-    sigmoid,
-    hard_swish,
-    hard_sigmoid,
+#define RETROGRAD_KIND(name, NAME) name,
+    RETROGRAD_FOR_EACH_CURVE(RETROGRAD_KIND)
+#undef RETROGRAD_KIND
   };
 
   static constexpr Activation clip(double lower, double upper) { return {.lower = lower, .upper = upper}; }
   static constexpr Activation relu() { return {}; }
   static constexpr Activation relu6() { return clip(0, 6); }
   static constexpr Activation leaky_relu(double slope) { return {.kind = Kind::leaky_relu, .slope = slope}; }
-  static constexpr Activation silu() { return {.kind = Kind::silu}; }
-  static constexpr Activation gelu() { return {.kind = Kind::gelu}; }
-  static constexpr Activation gelu_tanh() { return {.kind = Kind::gelu_tanh}; }
-  static constexpr Activation sigmoid() { return {.kind = Kind::sigmoid}; }
-  static constexpr Activation hard_swish() { return {.kind = Kind::hard_swish}; }
-  static constexpr Activation hard_sigmoid() { return {.kind = Kind::hard_sigmoid}; }
+  /// silu(), gelu() and the others of activation_list.h.
+#define RETROGRAD_FACTORY(name, NAME) \
+  static constexpr Activation name() { return {.kind = Kind::name}; }
+  RETROGRAD_FOR_EACH_CURVE(RETROGRAD_FACTORY)
+#undef RETROGRAD_FACTORY
 
   Kind kind = Kind::clip;
   /// Each is read by its own kind only. Except for float64 data, they are rounded to float32.

@@ -14,6 +14,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "retrograd/activation_list.h"
 #include "retrograd/export.h"
 
 #ifdef __cplusplus
@@ -212,12 +213,10 @@ RETROGRAD_API retrograd_status retrograd_resample_grad(const retrograd_view* dy,
 enum {
   RETROGRAD_ACTIVATION_CLIP = 0,
   RETROGRAD_ACTIVATION_LEAKY_RELU = 1,
-  RETROGRAD_ACTIVATION_SILU = 2,
-  RETROGRAD_ACTIVATION_GELU = 3,
-  RETROGRAD_ACTIVATION_GELU_TANH = 4,
-  RETROGRAD_ACTIVATION_SIGMOID = 5,
-  RETROGRAD_ACTIVATION_HARD_SWISH = 6,
-  RETROGRAD_ACTIVATION_HARD_SIGMOID = 7
+/* RETROGRAD_ACTIVATION_SILU, RETROGRAD_ACTIVATION_GELU and the others of activation_list.h. */
+#define RETROGRAD_NUMBER(name, NAME) RETROGRAD_ACTIVATION_##NAME,
+  RETROGRAD_FOR_EACH_CURVE(RETROGRAD_NUMBER)
+#undef RETROGRAD_NUMBER
 };
 
 typedef struct retrograd_activation_options {

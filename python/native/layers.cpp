@@ -82,16 +82,13 @@ nb::object adaptive_average_pool(Object dy_value, Object input_shape, Object out
 
 Activation activation_named(const char* operation, Object name, Object slope, Object lower, Object upper) {
   const Argument function(operation, "function", name);
+#define RETROGRAD_CHOICE(name, NAME) {#name, Activation::name()},
   auto result = function.choice<Activation>({{"relu", Activation::relu()},
                                              {"relu6", Activation::relu6()},
                                              {"clip", Activation::clip(-HUGE_VAL, HUGE_VAL)},
                                              {"leaky_relu", Activation::leaky_relu(0.01)},
-                                             {"silu", Activation::silu()},
-                                             {"gelu", Activation::gelu()},
-                                             {"gelu_tanh", Activation::gelu_tanh()},
-                                             {"sigmoid", Activation::sigmoid()},
-                                             {"hard_swish", Activation::hard_swish()},
-                                             {"hard_sigmoid", Activation::hard_sigmoid()}});
+                                             RETROGRAD_FOR_EACH_CURVE(RETROGRAD_CHOICE)});
+#undef RETROGRAD_CHOICE
   const auto take = [&](const Argument& parameter, const char* owner, double& value) {
     if (parameter.is_none()) return;
     if (!name.equal(nb::str(owner))) {
@@ -120,6 +117,11 @@ PoolOptions average_pool_options(const char* operation, Object window, Object st
 }
 
 void define_layer_gradients(nb::module_& module) {
+#define RETROGRAD_NAME(name, NAME) curves.append(#name);
+  nb::list curves;
+  RETROGRAD_FOR_EACH_CURVE(RETROGRAD_NAME)
+#undef RETROGRAD_NAME
+  module.attr("CURVES") = nb::tuple(curves);
   define(module, "activation_grad", activation);
   define(module, "max_pool_grad", max_pool);
   define(module, "average_pool_grad", average_pool);

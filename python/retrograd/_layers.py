@@ -21,8 +21,8 @@ def activation_grad(
     Args:
         dy: The gradient of the activation's output.
         x: The activation's input, with dy's shape.
-        function: "relu", "relu6", "clip", "leaky_relu", "silu", "gelu", "gelu_tanh", "sigmoid", "hard_swish"
-            or "hard_sigmoid", as PyTorch defines them.
+        function: "relu", "relu6", "clip", "leaky_relu", or one without parameters, such as "silu", "gelu",
+            "gelu_tanh", "sigmoid", "hard_swish" and "hard_sigmoid". They are as PyTorch defines them.
         slope: For "leaky_relu": the slope where x <= 0. By default 0.01.
         lower: For "clip": the gradient is 0 where x <= lower.
         upper: For "clip": the gradient is 0 where x >= upper.

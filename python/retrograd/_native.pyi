@@ -1,5 +1,8 @@
 from typing import Any
 
+# The activations that have no parameters.
+CURVES: tuple[str, ...]
+
 class ConvPlan:
     @property
     def input_shape(self) -> tuple[int, ...]: ...

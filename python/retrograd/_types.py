@@ -18,15 +18,5 @@ Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "vali
 Algorithm: TypeAlias = Literal["auto", "direct", "winograd"]
 Coordinates: TypeAlias = Literal["asymmetric", "half_pixel", "align_corners"]
 Rounding: TypeAlias = Literal["floor", "ceil", "half_down", "half_up"]
-ActivationName: TypeAlias = Literal[
-    "relu",
-    "relu6",
-    "clip",
-    "leaky_relu",
-    "silu",
-    "gelu",
-    "gelu_tanh",
-    "sigmoid",
-    "hard_swish",
-    "hard_sigmoid",
-]
+# The library has the list of names, and an unknown one gets it in the error.
+ActivationName: TypeAlias = str

@@ -13,7 +13,8 @@ struct Caches {
   // All of a task's scratch may take this much.
   [[nodiscard]] Index scratch_floats() const { return level2_floats / 2; }
 
-  // A tensor of up to this size is likely to be in some cache already, where a prefetch costs more than it saves.
+  // A tensor of up to this size is likely to be in some cache already, where a prefetch costs more than it
+  // saves.
   static constexpr Index kCachedTensorBytes = Index{5} << 20;
 
   Index level2_floats;

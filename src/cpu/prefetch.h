@@ -26,7 +26,8 @@ constexpr Index prefetch_distance(Index columns, Index stride) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
-// The same, but only as far as the second-level cache. Without the empty statement, GCC finds that a caller has no effect, and drops the call.
+// The same, but only as far as the second-level cache. Without the empty statement, GCC finds that a caller
+// has no effect, and drops the call.
 [[gnu::always_inline]] inline void prefetch_to_level2(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
   asm volatile("");

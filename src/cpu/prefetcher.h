@@ -42,7 +42,8 @@ class Prefetcher {
     for (until_burst_ -= work; until_burst_ < 0;) until_burst_ += burst();
   }
 
-  // A kernel has `work` to do, and can pause after any multiple of `Unit`, a power of 2. Prefetches what is due now, and returns how much to do before the next call.
+  // A kernel has `work` to do, and can pause after any multiple of `Unit`, a power of 2. Prefetches what is
+  // due now, and returns how much to do before the next call.
   template <Index Unit>
   [[gnu::always_inline]] Index advance_within(Index work) {
     while (until_burst_ <= 0) until_burst_ += burst();

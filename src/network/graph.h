@@ -16,7 +16,8 @@ namespace retrograd::network {
 // An index into Graph::values.
 using ValueId = int;
 
-// All but the first are records: a forward node writes them for a backward one, in a format of the back end's.
+// All but the first are records: a forward node writes them for a backward one, in a format of the back
+// end's.
 enum class Element : std::uint8_t {
   float32,
   active_bit,  // On which side of its corners an activation was.

@@ -128,7 +128,8 @@ PreparedNetwork Network::prepare(const std::vector<Shape>& input_shapes, const s
 
   auto prepared = std::make_shared<PreparedNetwork::State>();
   prepared->input_shapes = input_shapes;
-  for (const network::ValueId output : forward.outputs) prepared->output_shapes.push_back(graph.shape(output));
+  for (const network::ValueId output : forward.outputs)
+    prepared->output_shapes.push_back(graph.shape(output));
   std::vector<network::ValueId> wanted;
   for (std::size_t i = 0; i < input_shapes.size(); ++i) {
     if (!state_->is_differentiable[i]) continue;

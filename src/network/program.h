@@ -11,7 +11,8 @@
 
 namespace retrograd::network {
 
-// A value lies in the memory of its owner, which is the value itself unless it is a view or overwrites another.
+// A value lies in the memory of its owner, which is the value itself unless it is a view or overwrites
+// another.
 struct Placement {
   ValueId owner;
   // None for a record, and for a tensor of the caller's.

@@ -4,10 +4,17 @@
 #include <cmath>
 
 namespace retrograd {
+namespace {
+
+#define RETROGRAD_NAME(name, NAME) #name,
+constexpr std::array kNames{"clip", "leaky_relu", RETROGRAD_FOR_EACH_CURVE(RETROGRAD_NAME)};
+#undef RETROGRAD_NAME
+
+}  // namespace
 
 Activation validate_activation(const Checker& check, Activation activation, DType dtype) {
   using Kind = Activation::Kind;
-  check.known("the activation", activation.kind, Kind::hard_sigmoid);
+  check.known("the activation", activation.kind, static_cast<Kind>(kNames.size() - 1));
   const auto rounded = [dtype](double value) {
     return dtype == DType::float64 ? value : double{static_cast<float>(value)};
   };
@@ -39,10 +46,6 @@ ActivationProblem validate_activation(const ConstView& dy, const ConstView& x, c
   return {.dy = dy, .x = x, .dx = dx, .activation = validate_activation(check, activation, dy.dtype())};
 }
 
-const char* to_string(Activation::Kind kind) {
-  constexpr std::array kNames{"clip",      "leaky_relu", "silu",       "gelu",
-                              "gelu_tanh", "sigmoid",    "hard_swish", "hard_sigmoid"};
-  return kNames.at(static_cast<std::size_t>(kind));
-}
+const char* to_string(Activation::Kind kind) { return kNames.at(static_cast<std::size_t>(kind)); }
 
 }  // namespace retrograd

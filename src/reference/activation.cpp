@@ -8,32 +8,46 @@
 namespace retrograd::reference {
 namespace {
 
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+// The derivative of each function in activation_list.h, under its name.
+namespace slopes {
+
+double silu(double x) { return logistic(x) * (1 + x * logistic(-x)); }
+
+double gelu(double x) {
+  return (std::erfc(-x / std::numbers::sqrt2) + x * kRootTwoOverPi * std::exp(-x * x / 2)) / 2;
+}
+
+double gelu_tanh(double x) {
+  constexpr double kCubic = 0.044715;
+  const double u = 2 * kRootTwoOverPi * x * (1 + kCubic * x * x);
+  return logistic(u) * (1 + x * logistic(-u) * 2 * kRootTwoOverPi * (1 + 3 * kCubic * x * x));
+}
+
+double sigmoid(double x) { return logistic(x) * logistic(-x); }
+
+double hard_swish(double x) { return x <= -3 ? 0 : x >= 3 ? 1 : x / 3 + 0.5; }
+
+double hard_sigmoid(double x) { return std::abs(x) < 3 ? 1.0 / 6 : 0; }
+
+}  // namespace slopes
 
 double gradient(const Activation& activation, double x, double dy) {
-  using Kind = Activation::Kind;
-  constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  constexpr double kCubic = 0.044715;
   switch (activation.kind) {
-    case Kind::clip:
-      return x <= activation.lower || x >= activation.upper ? 0 : dy;
-    case Kind::leaky_relu:
+#define RETROGRAD_CASE(name, NAME) \
+  case Activation::Kind::name:     \
+    return dy * slopes::name(x);
+    RETROGRAD_FOR_EACH_CURVE(RETROGRAD_CASE)
+#undef RETROGRAD_CASE
+    case Activation::Kind::leaky_relu:
       return x <= 0 ? dy * activation.slope : dy;
-    case Kind::silu:
-      return dy * sigmoid(x) * (1 + x * sigmoid(-x));
-    case Kind::gelu:
-      return dy * (std::erfc(-x / std::numbers::sqrt2) + x * kRootTwoOverPi * std::exp(-x * x / 2)) / 2;
-    case Kind::gelu_tanh: {
-      const double u = 2 * kRootTwoOverPi * x * (1 + kCubic * x * x);
-      return dy * sigmoid(u) * (1 + x * sigmoid(-u) * 2 * kRootTwoOverPi * (1 + 3 * kCubic * x * x));
-    }
-    case Kind::sigmoid:
-      return dy * sigmoid(x) * sigmoid(-x);
-    case Kind::hard_swish:
-      return dy * (x <= -3 ? 0 : x >= 3 ? 1 : x / 3 + 0.5);
-    default:
-      return dy * (std::abs(x) < 3 ? 1.0 / 6 : 0);
+    case Activation::Kind::clip:
+      break;
   }
+  return x <= activation.lower || x >= activation.upper ? 0 : dy;
 }
 
 }  // namespace

@@ -31,7 +31,8 @@ ConvProblem problem_of(const ConvShape& shape) {
 ConvShape any_conv_for(const Engine& engine, Random& random, Direction direction = Direction::backward) {
   for (int attempt = 0; attempt < 1000; ++attempt) {
     const ConvShape shape = any_conv(random, engine.family(random));
-    if (candidate_named(engine.candidate).make(conv::Layer(problem_of(shape), direction, cpu::active_isa()))) return shape;
+    if (candidate_named(engine.candidate).make(conv::Layer(problem_of(shape), direction, cpu::active_isa())))
+      return shape;
   }
   throw std::logic_error("the algorithm takes no layer of its family");
 }
@@ -166,12 +167,15 @@ const std::vector<Engine> kEngines{
     {"Depthwise", "lanewise", [](Random&) { return ConvFamily::depthwise; }, 0},
     {"NarrowGroups", "lanewise", [](Random&) { return ConvFamily::narrow_groups; }, 0}};
 
-INSTANTIATE_TEST_SUITE_P(, ConvEngine, testing::ValuesIn(kEngines), [](const auto& engine) { return engine.param.name; });
+INSTANTIATE_TEST_SUITE_P(, ConvEngine, testing::ValuesIn(kEngines),
+                         [](const auto& engine) { return engine.param.name; });
 
 // The sparse one takes only some sources, and has tests of its own.
 TEST(ConvEngines, CoverThePlannersList) {
   for (const conv::Candidate& candidate : conv::candidates()) {
-    EXPECT_TRUE(candidate.name == "sparse" || std::ranges::count(kEngines, candidate.name, &Engine::candidate) > 0) << candidate.name;
+    EXPECT_TRUE(candidate.name == "sparse" ||
+                std::ranges::count(kEngines, candidate.name, &Engine::candidate) > 0)
+        << candidate.name;
   }
 }
 

@@ -24,7 +24,8 @@ void check_product(const matmul::Tile& tile, Index depth, Index columns, Random&
   };
   const std::vector<T> left = integers(rows * groups * depth);
   const std::vector<T> right = integers(groups * depth * columns);
-  const matmul::Matrix matrix{right.data(), depth, is_transposed ? 1 : columns, is_transposed ? depth : 1, depth * columns};
+  const matmul::Matrix matrix{right.data(), depth, is_transposed ? 1 : columns, is_transposed ? depth : 1,
+                              depth * columns};
 
   const matmul::Panels panels(groups, columns, tile);
   const matmul::BlockSizes sizes(tile, {depth, columns, groups}, cpu::Caches::of_this_cpu());
@@ -53,15 +54,21 @@ void check_product(const matmul::Tile& tile, Index depth, Index columns, Random&
     const Index c = i % columns;
     int expected = 0;
     for (Index k = 0; k < depth; ++k) {
-      expected += static_cast<int>(left[left_rows[r] + group * depth + k] * right[group * matrix.group_step + k * matrix.row_step + c * matrix.column_step]);
+      expected +=
+          static_cast<int>(left[left_rows[r] + group * depth + k] *
+                           right[group * matrix.group_step + k * matrix.row_step + c * matrix.column_step]);
     }
-    ASSERT_EQ(sums[sum_rows[r] + group * panels.group_columns() + c], expected) << rows << "x" << depth << "x" << columns;
+    ASSERT_EQ(sums[sum_rows[r] + group * panels.group_columns() + c], expected)
+        << rows << "x" << depth << "x" << columns;
   }
 }
 
 TEST(Matmul, TheDenseTileMultipliesTwoActivations) {
   for_each_round(40, [](Random& random) {
-    for_each_isa([&] { check_product<float>(matmul::dense_tile(cpu::active_isa()), random.between(1, 300), random.between(1, 90), random); });
+    for_each_isa([&] {
+      check_product<float>(matmul::dense_tile(cpu::active_isa()), random.between(1, 300),
+                           random.between(1, 90), random);
+    });
   });
 }
 
@@ -69,7 +76,8 @@ TEST(Matmul, TheSparseTileTakesTheSameDriver) {
   for_each_round(10, [](Random& random) {
     for_each_isa([&] {
       const matmul::Tile tile = matmul::sparse_tile(cpu::active_isa());
-      check_product<float>(tile, tile.lanes * random.between(1, 20), tile.lanes * random.between(matmul::kLeastSparseVectors, 30), random);
+      check_product<float>(tile, tile.lanes * random.between(1, 20),
+                           tile.lanes * random.between(matmul::kLeastSparseVectors, 30), random);
     });
   });
 }
@@ -82,7 +90,8 @@ void multiply_pairs(const matmul::TileCall& call) {
     const auto* pair = static_cast<const std::int16_t*>(call.panel) + i % columns * 2;
     int sum = 0;
     for (const auto [offset, depth] : call.segments) {
-      for (Index k = offset; k < offset + depth; k += 2, pair += 2 * columns) sum += row[k] * pair[0] + row[k + 1] * pair[1];
+      for (Index k = offset; k < offset + depth; k += 2, pair += 2 * columns)
+        sum += row[k] * pair[0] + row[k + 1] * pair[1];
     }
     float& to = call.sums.data[call.sums.offsets[i / columns] + i % columns];
     to = static_cast<float>(sum) + (call.accumulate ? to : 0);
@@ -90,8 +99,17 @@ void multiply_pairs(const matmul::TileCall& call) {
 }
 
 TEST(Matmul, ATileOfInt16PairsNeedsOnlyADescriptor) {
-  const matmul::Tile tile{.element = matmul::Element::int16, .depth_group = 2, .lanes = 4, .most_vectors = 2, .accumulators = 8, .deepest_chunk = 32, .chunk_step = 2, .run = multiply_pairs};
-  for_each_round(20, [&](Random& random) { check_product<std::int16_t>(tile, 2 * random.between(1, 50), random.between(1, 30), random); });
+  const matmul::Tile tile{.element = matmul::Element::int16,
+                          .depth_group = 2,
+                          .lanes = 4,
+                          .most_vectors = 2,
+                          .accumulators = 8,
+                          .deepest_chunk = 32,
+                          .chunk_step = 2,
+                          .run = multiply_pairs};
+  for_each_round(20, [&](Random& random) {
+    check_product<std::int16_t>(tile, 2 * random.between(1, 50), random.between(1, 30), random);
+  });
 }
 
 TEST(BlockSizes, CachesDecideThePrefetchingButNotTheOrderOfASum) {

@@ -34,12 +34,14 @@ class Passes : public testing::Test {
   void compile(ValueId output, const std::vector<ValueId>& wanted) {
     graph_.passes[kForward].outputs = {output};
     network::FilterStore filters(nullptr);
-    executable_ = network::bind(network::compile(graph_, wanted, network::cpu_backend()), 1, ConvAlgorithm::automatic, filters, nullptr);
+    executable_ = network::bind(network::compile(graph_, wanted, network::cpu_backend()), 1,
+                                ConvAlgorithm::automatic, filters, nullptr);
   }
 
   [[nodiscard]] Names kernels(network::Direction direction) const {
     Names names;
-    for (const network::Node& node : executable_.program.graph.passes[direction].nodes) names.emplace_back(node.layer->name());
+    for (const network::Node& node : executable_.program.graph.passes[direction].nodes)
+      names.emplace_back(node.layer->name());
     return names;
   }
 
@@ -48,7 +50,8 @@ class Passes : public testing::Test {
     const network::Graph& graph = executable_.program.graph;
     const network::Pass& pass = graph.passes[direction];
     if (direction == kForward) tape_ = Buffer<std::byte>(executable_.program.tape_bytes);
-    network::Batch batch{1, {ConstView(given.data(), network::as_image(graph.shape(pass.inputs[0])))}, {}, tape_.data()};
+    network::Batch batch{
+        1, {ConstView(given.data(), network::as_image(graph.shape(pass.inputs[0])))}, {}, tape_.data()};
     std::vector<std::vector<float>> results;
     for (const ValueId output : pass.outputs) {
       const Shape shape = network::as_image(graph.shape(output));
@@ -88,7 +91,8 @@ TEST_F(Passes, ViewsMoveNothing) {
   const ValueId turned = add(network::Permute::swapping(2, 3, 4), {half});
   compile(relu(add(network::Reshape{{1, 2, 3, 2}}, {turned})), {x});
   EXPECT_EQ(kernels(kForward), (Names{"copy", "copy"}));  // One for each ReLU.
-  EXPECT_EQ(run(kForward, counting(24))[0], (std::vector<float>{12, 15, 13, 16, 14, 17, 18, 21, 19, 22, 20, 23}));
+  EXPECT_EQ(run(kForward, counting(24))[0],
+            (std::vector<float>{12, 15, 13, 16, 14, 17, 18, 21, 19, 22, 20, 23}));
 }
 
 TEST_F(Passes, AReshapeThatStridesCannotExpressIsCopied) {

@@ -13,7 +13,8 @@ namespace conv = cpu::conv;
 using conv::Multiplier;
 
 conv::Layer layer_of(const ConvShape& shape) {
-  return {validate_conv(DType::float32, shape.input, shape.filter, shape.options), conv::Direction::backward, cpu::active_isa()};
+  return {validate_conv(DType::float32, shape.input, shape.filter, shape.options), conv::Direction::backward,
+          cpu::active_isa()};
 }
 
 std::string_view chosen(const ConvShape& shape, const conv::Request& request = {}) {
@@ -29,8 +30,10 @@ TEST(CostModel, ADenseTileRunsAtThePeak) { EXPECT_EQ(conv::cycles_of({Multiplier
 TEST(CostModel, ProductsHideAStreamedFilterButNotAnAwaitedOne) {
   const double memory = conv::memory_cycles(100);
   EXPECT_EQ(conv::cycles_of({.multiplier = Multiplier::tile, .products = 1000, .streamed_floats = 100}), 500);
-  EXPECT_EQ(conv::cycles_of({.multiplier = Multiplier::tile, .products = 10, .streamed_floats = 100}), memory);
-  EXPECT_EQ(conv::cycles_of({.multiplier = Multiplier::tile, .products = 1000, .awaited_floats = 100}), 500 + memory);
+  EXPECT_EQ(conv::cycles_of({.multiplier = Multiplier::tile, .products = 10, .streamed_floats = 100}),
+            memory);
+  EXPECT_EQ(conv::cycles_of({.multiplier = Multiplier::tile, .products = 1000, .awaited_floats = 100}),
+            500 + memory);
 }
 
 TEST(CostModel, EveryAlgorithmCostsSomethingAndNoLessForMoreImages) {
@@ -54,10 +57,13 @@ TEST(Planner, GivesEachKindOfLayerItsAlgorithm) {
   for_each_isa([] {
     EXPECT_EQ(chosen(kThreeByThree), "winograd4");
     EXPECT_EQ(chosen(kPointwise), "direct");
-    EXPECT_EQ(chosen({{8, 3, 224, 224}, {64, 3, 7, 7}, {.stride = {2, 2}, .padding = Padding::same()}}), "scatter");
+    EXPECT_EQ(chosen({{8, 3, 224, 224}, {64, 3, 7, 7}, {.stride = {2, 2}, .padding = Padding::same()}}),
+              "scatter");
     EXPECT_EQ(chosen({{1, 1, 512, 512}, {1, 1, 5, 5}, kSame}), "rowwise");
-    EXPECT_EQ(chosen({{8, 96, 28, 28}, {96, 1, 3, 3}, {.padding = Padding::same(), .groups = 96}}), "lanewise");
-    EXPECT_EQ(chosen({{8, 96, 28, 28}, {96, 1, 7, 7}, {.padding = Padding::same(), .groups = 96}}), "wide_depthwise");
+    EXPECT_EQ(chosen({{8, 96, 28, 28}, {96, 1, 3, 3}, {.padding = Padding::same(), .groups = 96}}),
+              "lanewise");
+    EXPECT_EQ(chosen({{8, 96, 28, 28}, {96, 1, 7, 7}, {.padding = Padding::same(), .groups = 96}}),
+              "wide_depthwise");
   });
 }
 

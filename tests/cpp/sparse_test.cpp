@@ -52,7 +52,11 @@ struct SparseCase {
     std::vector<std::byte> bits(sizes[0] * sizes[2] * sizes[3] * conv::bit_bytes_per_pixel(sizes[1], lanes));
     Tensor target = add.blank();
     run_candidate(algorithm, layer(), {filter, {}}, source,
-             {.target = conv::Tensor(target), .add = conv::Tensor(add), .clamp = conv::Clamp{-20, 20}, .active_bits = bits.data()}, threads);
+                  {.target = conv::Tensor(target),
+                   .add = conv::Tensor(add),
+                   .clamp = conv::Clamp{-20, 20},
+                   .active_bits = bits.data()},
+                  threads);
     // What lies beyond the last channel means nothing.
     const Index pixel = conv::bit_bytes_per_pixel(sizes[1], lanes);
     for (Index i = 0; sizes[1] % lanes != 0 && i < std::ssize(bits); ++i) {
@@ -93,7 +97,8 @@ TEST(Sparse, ThreadsChangeNoBit) {
     SparseCase call(random);
     if (!call.applies()) return;
     call.filter.fill_normal(random);
-    EXPECT_TRUE(identical(call.run("sparse", random.between(2, 9)).first, call.run("sparse", 1).first)) << call.shape;
+    EXPECT_TRUE(identical(call.run("sparse", random.between(2, 9)).first, call.run("sparse", 1).first))
+        << call.shape;
   });
 }
 

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from retrograd._types import ActivationName
+from retrograd import _native
 from retrograd.torch._builder import Builder, Symbol, Unsupported
 
 _Rule = Callable[..., Symbol]
@@ -129,16 +129,18 @@ RULES["aten.batch_norm"] = _weights_first
 _NAMES.update(dict.fromkeys([torch.batch_norm, torch.ops.aten.batch_norm], "aten.batch_norm"))
 
 
-def _activation(function: ActivationName) -> _Rule:
-    return lambda to, input, inplace=False: to.layer("activation", input, function)
+def _activation(function: str) -> _Rule:
+    def rule(to: Builder, input: Symbol, inplace: object = False) -> Symbol:
+        _require(isinstance(inplace, bool), "the layer takes no parameters")
+        return to.layer("activation", input, function)
+
+    return rule
 
 
-_rule("relu")(_activation("relu"))
-_rule("relu6")(_activation("relu6"))
-_rule("silu")(_activation("silu"))
-_rule("sigmoid", "expit")(_activation("sigmoid"))
-_rule("hardswish")(_activation("hard_swish"))
-_rule("hardsigmoid")(_activation("hard_sigmoid"))
+# PyTorch writes hard_swish as one word. A rule further down replaces one of these.
+for _function in ("relu", "relu6", *_native.CURVES):
+    _rule(_function.replace("_", ""), _function)(_activation(_function))
+_rule("sigmoid", "expit")(RULES["sigmoid"])
 
 
 @_rule("hardtanh")

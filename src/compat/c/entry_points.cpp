@@ -214,9 +214,11 @@ retrograd_status retrograd_activation_grad(const retrograd_view* dy, const retro
   return guarded(__func__, [&](Call& call) {
     using Kind = Activation::Kind;
     const auto chosen = call.read("options", call.required("options", options), {});
-    const Kind kind = call.choice("kind", chosen.kind,
-                                  {Kind::clip, Kind::leaky_relu, Kind::silu, Kind::gelu, Kind::gelu_tanh,
-                                   Kind::sigmoid, Kind::hard_swish, Kind::hard_sigmoid});
+#define RETROGRAD_KIND(name, NAME) Kind::name,
+    const std::initializer_list<Kind> kinds{Kind::clip, Kind::leaky_relu,
+                                            RETROGRAD_FOR_EACH_CURVE(RETROGRAD_KIND)};
+#undef RETROGRAD_KIND
+    const Kind kind = call.choice("kind", chosen.kind, kinds);
     activation_grad(call.view("dy", dy), call.view("x", x), call.view("dx", dx),
                     {kind, chosen.lower, chosen.upper, chosen.slope}, call.executor(chosen.executor));
   });

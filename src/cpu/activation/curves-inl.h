@@ -19,6 +19,7 @@ struct CurvePoint {
   V slope;
 };
 
+// Each function in activation_list.h is here under its name, among the parts that they are made of.
 namespace curves {
 
 // e^-x for x >= 0, and NaN for NaN. It drops to 0 before it turns subnormal, since those are slow.
@@ -82,6 +83,10 @@ HWY_INLINE CurvePoint times_x(V x, CurvePoint step) {
   return {hn::Mul(x, step.value), hn::MulAdd(x, step.slope, step.value)};
 }
 
+HWY_INLINE CurvePoint silu(V x) { return times_x(x, sigmoid(x)); }
+HWY_INLINE CurvePoint gelu(V x) { return times_x(x, normal(x)); }
+HWY_INLINE CurvePoint gelu_tanh(V x) { return times_x(x, normal_by_tanh(x)); }
+
 HWY_INLINE CurvePoint hard_swish(V x) {
   const CurvePoint step = hard_sigmoid(x);
   const auto is_flat = hn::Eq(step.slope, zero());
@@ -92,20 +97,14 @@ HWY_INLINE CurvePoint hard_swish(V x) {
 
 // `kind` is no clamp.
 HWY_INLINE CurvePoint curve_at(Activation::Kind kind, V x) {
-  using Kind = Activation::Kind;
   switch (kind) {
-    case Kind::silu:
-      return curves::times_x(x, curves::sigmoid(x));
-    case Kind::gelu:
-      return curves::times_x(x, curves::normal(x));
-    case Kind::gelu_tanh:
-      return curves::times_x(x, curves::normal_by_tanh(x));
-    case Kind::sigmoid:
-      return curves::sigmoid(x);
-    case Kind::hard_swish:
-      return curves::hard_swish(x);
+#define RETROGRAD_CASE(name, NAME) \
+  case Activation::Kind::name:     \
+    return curves::name(x);
+    RETROGRAD_FOR_EACH_CURVE(RETROGRAD_CASE)
+#undef RETROGRAD_CASE
     default:
-      return curves::hard_sigmoid(x);
+      return {x, broadcast(1)};
   }
 }
 

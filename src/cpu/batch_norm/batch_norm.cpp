@@ -46,7 +46,7 @@ struct Arrays {
 class ChannelBlock {
  public:
   ChannelBlock(const BatchNormProblem& problem, const BatchNormPlan& plan, const BatchNormKernels& kernels,
-        const Arrays& arrays, Index number, std::byte* scratch)
+               const Arrays& arrays, Index number, std::byte* scratch)
       : problem_(problem),
         plan_(plan),
         kernels_(kernels),

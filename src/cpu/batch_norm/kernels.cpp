@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/buffer.h"
-#include "cpu/targets.h"
 #include "cpu/prefetch.h"
+#include "cpu/targets.h"
 #define HWY_TARGET_INCLUDE "cpu/batch_norm/kernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 

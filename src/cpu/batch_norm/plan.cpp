@@ -17,7 +17,8 @@ constexpr Index kMostParameters = 2048;
 constexpr Index kFoldedColumns = 256;
 constexpr Index kWidestVector = 16;
 
-// Channel blocks are cut into parts until there are this many tasks, which bounds the memory for the parts' sums.
+// Channel blocks are cut into parts until there are this many tasks, which bounds the memory for the parts'
+// sums.
 constexpr Index kEnoughTasks = 128;
 // A task prepares its parameters and hands over its sums. These keep that to a few percent of its time.
 constexpr Index kLeastElements = 32768;
@@ -57,7 +58,8 @@ BatchNormPlan::BatchNormPlan(const BatchNormProblem& problem)
   if (by_column_) most = {std::max(most.rows, kSumDepth), std::min(most.columns, kMostParameters)};
   if (by_row_) most.rows = std::min(most.rows, kMostParameters / parameters_of(most).columns);
   if (by_row_ && !by_column_) {
-    // Channel blocks have no sums to hand over, so they are better than parts while their runs of memory are long.
+    // Channel blocks have no sums to hand over, so they are better than parts while their runs of memory are
+    // long.
     const Index channels = tiling_.rows().size;
     const Index runs =
         std::min(channels * most.columns / kLeastRun, element_count(problem.dy.shape()) / kLeastElements);
@@ -74,7 +76,8 @@ BatchNormPlan::BatchNormPlan(const BatchNormProblem& problem)
   most_parameters_ = parameters.rows * parameters.columns * fold_;
 
   const Index per_block = element_count(problem.dy.shape()) / channel_blocks_.count();
-  const Index worthwhile = per_block / std::max(kLeastElements, kLeastElementsPerParameter * most_parameters_);
+  const Index worthwhile =
+      per_block / std::max(kLeastElements, kLeastElementsPerParameter * most_parameters_);
   const Index parts = std::min({worthwhile, kEnoughTasks / channel_blocks_.count(), members_.count()});
   parts_ = power_of_two_within(parts);
 }

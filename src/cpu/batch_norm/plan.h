@@ -1,6 +1,6 @@
-// How a batch normalization is cut up. The tiles that share their parameters form a channel block. A task is a whole
-// channel block, or where channel blocks are few, one of its parts, whose sums are then added in order. The cut depends on
-// the tensors alone, so the bits are the same for any thread count.
+// How a batch normalization is cut up. The tiles that share their parameters form a channel block. A task is
+// a whole channel block, or where channel blocks are few, one of its parts, whose sums are then added in
+// order. The cut depends on the tensors alone, so the bits are the same for any thread count.
 #pragma once
 
 #include <optional>

@@ -19,8 +19,11 @@ ConvAxis with_best_stride(ConvAxis axis, Direction direction) {
 }  // namespace
 
 Axis::Axis(const ConvAxis& given, Direction direction)
-    : forward(with_best_stride(given, direction)), source(given.output), target(given.input),
-      origin(direction == Direction::forward ? -given.pad_before : given.pad_before - (given.taps - 1) * given.dilation) {
+    : forward(with_best_stride(given, direction)),
+      source(given.output),
+      target(given.input),
+      origin(direction == Direction::forward ? -given.pad_before
+                                             : given.pad_before - (given.taps - 1) * given.dilation) {
   const ConvAxis& axis = forward;
   const bool backward = direction == Direction::backward;
   if (!backward) std::swap(source, target);

@@ -1,5 +1,5 @@
-// How a product is cut up to fit the registers and the caches. Only `chunk_depth` has a say in the bits, and it
-// follows from the tile and the depth alone.
+// How a product is cut up to fit the registers and the caches. Only `chunk_depth` has a say in the bits, and
+// it follows from the tile and the depth alone.
 #pragma once
 
 #include "cpu/caches.h"
@@ -7,7 +7,8 @@
 
 namespace retrograd::cpu::matmul {
 
-// The right operand: `matrices` of `depth` x `columns` that are used in turn, such as the groups of a convolution.
+// The right operand: `matrices` of `depth` x `columns` that are used in turn, such as the groups of a
+// convolution.
 struct RightSizes {
   Index depth;
   Index columns;
@@ -21,8 +22,8 @@ struct BlockSizes {
   Index chunk_depth;
   // Second level: whether the right operand is too large to stay there, so that the tile must prefetch it.
   bool right_exceeds_cache;
-  // Registers: whether the sums are too short to pay for setting up a tile. Each tile then takes all panels in
-  // turn, so it is set up once, and its rows reach memory whole.
+  // Registers: whether the sums are too short to pay for setting up a tile. Each tile then takes all panels
+  // in turn, so it is set up once, and its rows reach memory whole.
   bool joins_panels;
 };
 

@@ -1,4 +1,5 @@
-// The depth of a product: where its terms lie in a row of the left operand, and the chunks in which they are summed.
+// The depth of a product: where its terms lie in a row of the left operand, and the chunks in which they are
+// summed.
 #pragma once
 
 #include <array>

@@ -24,9 +24,11 @@ void multiply(const Product& product, std::span<const Part> parts) {
     const Panel& panel = panels[i];
     call.panels = joins ? panels.count_alike({i, product.panels.end}) : 1;
     call.vectors = panel.vectors;
-    call.unused_lanes = product.sums_are_padded ? 0 : panel.vectors * tile.lanes - panels[i + call.panels - 1].columns.size();
+    call.unused_lanes =
+        product.sums_are_padded ? 0 : panel.vectors * tile.lanes - panels[i + call.panels - 1].columns.size();
     const void* const left = moved(product.left.data, (panel.group - first.group) * product.left_group_step);
-    float* const sums = product.sums.data + (panel.first_vector - first.first_vector) * tile.lanes * product.sums.column_step;
+    float* const sums =
+        product.sums.data + (panel.first_vector - first.first_vector) * tile.lanes * product.sums.column_step;
     for (const Part& part : parts) {
       call.left = {left, product.left.offsets + part.rows.begin};
       call.sums = {sums, product.sums.offsets + part.rows.begin, product.sums.column_step};
@@ -34,7 +36,8 @@ void multiply(const Product& product, std::span<const Part> parts) {
       for (Index k = part.chunks.begin; k < part.chunks.end && call.rows > 0; ++k) {
         const Chunk& chunk = product.chunks[k];
         call.segments = product.chunks.segments_of(chunk);
-        call.panel = moved(product.right.data, packed_offset(panel, chunk.depth.begin, product.right.depth, tile.lanes));
+        call.panel = moved(product.right.data,
+                           packed_offset(panel, chunk.depth.begin, product.right.depth, tile.lanes));
         call.accumulate = part.accumulate || k > part.chunks.begin;
         call.prefetch.next_rows = k + 1 == part.chunks.end ? product.prefetch.next_rows : nullptr;
         tile.run(call);

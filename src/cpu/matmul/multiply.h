@@ -1,5 +1,5 @@
-// The driver of the matrix product: the one loop that takes a tile over panels and chunks. It runs on the calling
-// thread and allocates nothing, so a task calls it for its own block of rows and its own panels.
+// The driver of the matrix product: the one loop that takes a tile over panels and chunks. It runs on the
+// calling thread and allocates nothing, so a task calls it for its own block of rows and its own panels.
 //
 //   const Tile tile = dense_tile(isa);
 //   const Panels panels(1, columns, tile);
@@ -22,7 +22,8 @@ struct Product {
   const Tile& tile;
   const BlockSizes& sizes;
   const Chunks& chunks;
-  // From the group of the first of `panels` on. Each further group reads the rows `left_group_step` elements later.
+  // From the group of the first of `panels` on. Each further group reads the rows `left_group_step` elements
+  // later.
   Left left;
   Index left_group_step = 0;
   PackedMatrix right;

@@ -19,13 +19,15 @@ PackedMatrix pack(const Tile& tile, const Matrix& from, const Panels& panels, Ra
   for (Index i = some.begin; i < some.end && depth > 0; ++i) {
     const Panel& panel = panels[i];
     const Index columns = panel.vectors * tile.lanes;
-    std::byte* const target = static_cast<std::byte*>(to) + packed_offset(panel, 0, depth, tile.lanes) * bytes;
+    std::byte* const target =
+        static_cast<std::byte*>(to) + packed_offset(panel, 0, depth, tile.lanes) * bytes;
     if (panel.columns.size() < columns || from.depth < depth) std::memset(target, 0, depth * columns * bytes);
     const Index corner = panel.group * from.group_step + panel.columns.begin * from.column_step;
     for (Index row = 0; row < std::min(together, from.depth); ++row) {
-      copy_block({matrix + (corner + row * from.row_step) * bytes, together * from.row_step, from.column_step},
-                 {target + row * bytes, together * columns, together},
-                 {ceil_div(from.depth - row, together), panel.columns.size()}, same_size);
+      copy_block(
+          {matrix + (corner + row * from.row_step) * bytes, together * from.row_step, from.column_step},
+          {target + row * bytes, together * columns, together},
+          {ceil_div(from.depth - row, together), panel.columns.size()}, same_size);
     }
   }
   return {to, panels, depth};

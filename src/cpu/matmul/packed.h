@@ -1,5 +1,5 @@
-// The right operand, laid out so that a tile reads it as one stream. A filter is packed once, when its plan is
-// made; an activation is packed into scratch by the call that uses it.
+// The right operand, laid out so that a tile reads it as one stream. A filter is packed once, when its plan
+// is made; an activation is packed into scratch by the call that uses it.
 #pragma once
 
 #include "cpu/matmul/panels.h"
@@ -18,8 +18,8 @@ inline Index packed_offset(const Panel& panel, Index row, Index depth, Index lan
   return (panel.first_vector * depth + row * panel.vectors) * lanes;
 }
 
-// A right operand of the tile's element type, where it lies. Strides count elements, and may be any: a transposed
-// matrix only has them exchanged.
+// A right operand of the tile's element type, where it lies. Strides count elements, and may be any: a
+// transposed matrix only has them exchanged.
 struct Matrix {
   const void* data;
   Index depth;

@@ -5,7 +5,8 @@ namespace {
 
 Index panels_for(Index vectors, const Tile& tile) {
   if (tile.most_vectors != 3 || vectors == 1) return ceil_div(vectors, tile.most_vectors);
-  // With 16 registers, panels of three need the fewest loads. Otherwise they are pairs, and an odd vector joins one.
+  // With 16 registers, panels of three need the fewest loads. Otherwise they are pairs, and an odd vector
+  // joins one.
   return vectors / (vectors % 3 == 0 ? 3 : 2);
 }
 
@@ -20,7 +21,10 @@ Panels::Panels(Index groups, Index columns, Index lanes, Index per_group)
   for (Index group = 0; group < groups; ++group) {
     for (Index i = 0; i < per_group; ++i) {
       const Range part = share(i, per_group, group_vectors_);
-      panels_.push_back({group, {part.begin * lanes, std::min(part.end * lanes, columns)}, part.size(), group * group_vectors_ + part.begin});
+      panels_.push_back({group,
+                         {part.begin * lanes, std::min(part.end * lanes, columns)},
+                         part.size(),
+                         group * group_vectors_ + part.begin});
     }
   }
 }

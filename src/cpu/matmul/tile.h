@@ -21,7 +21,8 @@ enum class Element : std::uint8_t { float32, int16 };
 
 constexpr Index size_of(Element element) { return element == Element::float32 ? 4 : 2; }
 
-// `depth` neighbouring values in each row of the left operand, `offset` elements into the row. They meet the next `depth` rows of a panel.
+// `depth` neighbouring values in each row of the left operand, `offset` elements into the row. They meet the
+// next `depth` rows of a panel.
 struct Segment {
   Index offset;
   Index depth;
@@ -40,7 +41,8 @@ struct Sums {
   Index column_step = 1;  // Above 1 only for the tiles whose vectors run along the rows.
 };
 
-// What a tile may prefetch while it multiplies. None of it changes a bit, and each tile takes what pays for it.
+// What a tile may prefetch while it multiplies. None of it changes a bit, and each tile takes what pays for
+// it.
 struct Prefetch {
   Prefetcher* queue = nullptr;  // The dense and planar tiles need one, even if it is empty.
   // How many floats ahead of the current row, or 0. For any but 0, the planar tile takes its next columns.
@@ -61,8 +63,8 @@ struct TileCall {
   Index vectors;      // The panel's width.
   // Above 1 where BlockSizes::joins_panels. They have one width, and follow each other in memory.
   Index panels;
-  Index unused_lanes;  // At the end of the last panel. Their places in the sums are not touched.
-  bool accumulate;     // Whether to add to the sums, or to overwrite them.
+  Index unused_lanes;     // At the end of the last panel. Their places in the sums are not touched.
+  bool accumulate;        // Whether to add to the sums, or to overwrite them.
   bool prefetches_right;  // Whether to prefetch the next chunk, which lies right behind this one.
   Prefetch prefetch;
 };
@@ -100,18 +102,19 @@ Tile dense_tile(Isa isa);
 
 // For a left operand that is mostly zeros. One row at a time holds all the registers, and each of its values
 // that is not zero adds a row of the panel to them. A chunk is one segment, of whole vectors. A panel has at
-// least kLeastSparseVectors, since fewer sums would wait for each other, and the sums have room for all of them.
+// least kLeastSparseVectors, since fewer sums would wait for each other, and the sums have room for all of
+// them.
 Tile sparse_tile(Isa isa);
 inline constexpr Index kLeastSparseVectors = 6;
 
-// The dense tile transposed, with the same panels and the same bits: vectors run along the rows, and each value
-// of the right operand is broadcast. Rows come in strips of kPlanarVectors vectors. There is one offset for each
-// strip, which lies as [depth][row] and is padded to its full size. A chunk is one segment.
+// The dense tile transposed, with the same panels and the same bits: vectors run along the rows, and each
+// value of the right operand is broadcast. Rows come in strips of kPlanarVectors vectors. There is one offset
+// for each strip, which lies as [depth][row] and is padded to its full size. A chunk is one segment.
 Tile planar_tile(Isa isa);
 inline constexpr Index kPlanarVectors = 3;
 
-// For fewer columns than a vector has lanes. Each "row" is a vector of neighbouring values, on the left and in
-// the sums, and each segment has a depth of 1. The right operand is one panel without padding.
+// For fewer columns than a vector has lanes. Each "row" is a vector of neighbouring values, on the left and
+// in the sums, and each segment has a depth of 1. The right operand is one panel without padding.
 Tile rowwise_tile(Isa isa);
 
 }  // namespace retrograd::cpu::matmul

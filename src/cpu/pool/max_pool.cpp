@@ -11,7 +11,6 @@
 namespace retrograd::cpu {
 namespace {
 
-
 // A band of x, with its dy and its winners, stays in the second-level cache.
 constexpr Index kBandFloats = 32'768;
 constexpr Index kMostChannels = 64;

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <limits>
 
-#include "cpu/targets.h"
 #include "cpu/prefetch.h"
+#include "cpu/targets.h"
 #define HWY_TARGET_INCLUDE "cpu/relu/kernel.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 

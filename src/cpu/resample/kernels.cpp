@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cpu/targets.h"
 #include "cpu/prefetch.h"
+#include "cpu/targets.h"
 #define HWY_TARGET_INCLUDE "cpu/resample/kernels.cpp"
 #include <hwy/foreach_target.h>  // IWYU pragma: keep
 

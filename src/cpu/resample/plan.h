@@ -51,11 +51,13 @@ class ResamplePlan {
   [[nodiscard]] const Axes& planes() const { return planes_; }
 
   [[nodiscard]] bool uses_windows() const { return channels_.size < lanes_; }
-  // The buffer: floats from one row to the next, and the number of rows. A row also has room for a strip of dx.
+  // The buffer: floats from one row to the next, and the number of rows. A row also has room for a strip of
+  // dx.
   [[nodiscard]] Index pitch() const { return pitch_; }
   [[nodiscard]] Index batch() const { return batch_; }
 
-  // The strips from position `first` of the line on. A long line takes several calls, which bounds the memory for the list.
+  // The strips from position `first` of the line on. A long line takes several calls, which bounds the memory
+  // for the list.
   [[nodiscard]] std::vector<Strip> strips_from(Index first) const;
 
  private:

@@ -44,6 +44,4 @@ class TapList {
   std::vector<float> weights_;
 };
 
-
-
 }  // namespace retrograd::cpu

@@ -93,7 +93,8 @@ Executable bind(Program program, Index images, ConvAlgorithm algorithm, FilterSt
       for (std::size_t i = stage.begin; i < stage.end; ++i) {
         const Node& node = nodes[i];
         if (const Shape result = graph.shape(node.results[0]); result.rank() > 4) {
-          Checker("Network.prepare").fail(node.layer->name(), " gives ", result, ", but only a view may have over 4 axes");
+          Checker("Network.prepare")
+              .fail(node.layer->name(), " gives ", result, ", but only a view may have over 4 axes");
         }
         has_zeros[node.results[0]] = leaves_zeros(node.store);
         const bool follows_relu = !node.inputs.empty() && has_zeros[node.inputs[0]];

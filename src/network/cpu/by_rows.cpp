@@ -23,11 +23,13 @@ Kernel by_rows(const Binding& binding, std::function<void(const RowPiece&)> fill
   const Shape shape = binding.result();
   const Index pitch = round_up(shape[1], engine.lanes);
   const Index pixels = even_piece(shape[3], kPieceFloats / pitch);
-  const Index elements = element_count(shape) + (binding.node.inputs.empty() ? 0 : element_count(binding.input()));
+  const Index elements =
+      element_count(shape) + (binding.node.inputs.empty() ? 0 : element_count(binding.input()));
   const auto run = [=, fill = std::move(fill)](const Operands& operands) {
     conv::Epilogue epilogue = operands.epilogue;
     epilogue.set_bit_strides(shape[1], shape[2], shape[3], engine.lanes);
-    const Team team(operands.executor, kNanosecondsPerElement * static_cast<double>(operands.images * elements));
+    const Team team(operands.executor,
+                    kNanosecondsPerElement * static_cast<double>(operands.images * elements));
     const Index bytes = (pixels * pitch + conv::kSlack) * conv::kFloatBytes;
     team.run(operands.images * shape[2], bytes, [&](Index row, std::byte* scratch) {
       for (Index x = 0; x < shape[3]; x += pixels) {

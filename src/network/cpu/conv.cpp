@@ -20,7 +20,9 @@ Kernel plan(const Conv& layer, conv::Direction direction, const Shape& x, const 
       binding.filters.packer({binding.node.origin, layer.filter, layer.after.scale},
                              concat(direction == conv::Direction::forward ? "forward " : "backward ",
                                     problem.groups, " ", to_string(cpu::active_isa())));
-  const auto plan = std::make_shared<const conv::Plan>(problem, direction, packer, binding.executor, binding.follows_relu ? conv::Zeros::half : conv::Zeros::few);
+  const auto plan =
+      std::make_shared<const conv::Plan>(problem, direction, packer, binding.executor,
+                                         binding.follows_relu ? conv::Zeros::half : conv::Zeros::few);
   return {concat(layer.name(), " ", layer.filter.shape(), " (", plan->describe(), ")"),
           [plan](const Operands& call) { plan->run(call.sources[0], call.epilogue, call.executor); }};
 }

@@ -39,7 +39,8 @@ product::Factor factor(const RowPiece& piece, std::size_t i) {
   const conv::Tensor source = piece.source(i);
   const conv::Box& box = piece.box;
   if (shape[2] * shape[3] == 1) return {source.floats_at(box.image, 0, 0, 0), 0};
-  return {source.floats_at(box.image, box.rows.first, box.columns.first, 0), source.column / conv::kFloatBytes};
+  return {source.floats_at(box.image, box.rows.first, box.columns.first, 0),
+          source.column / conv::kFloatBytes};
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ struct Binding {
 
   const Graph& graph;
   const Node& node;
-  Index images;      // How many a call will usually have.
+  Index images;       // How many a call will usually have.
   bool follows_relu;  // Whether a ReLU, or its gate, has left zeros in the first input.
   ConvAlgorithm algorithm;
   FilterStore& filters;

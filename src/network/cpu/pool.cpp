@@ -37,8 +37,10 @@ pool::ImageReads windows(const MaxPool& layer, const Shape& x) {
 
 Kernel kernel_of(const MaxPool& layer, const Binding& binding) {
   const auto maximum = pool::kernels(cpu::active_isa()).maximum;
-  return by_rows(binding, [=, reads = windows(layer, binding.input()), y = binding.result()](
-                              const RowPiece& piece) { maximum(gathering(piece, reads), winners(piece, y)); });
+  return by_rows(binding,
+                 [=, reads = windows(layer, binding.input()), y = binding.result()](const RowPiece& piece) {
+                   maximum(gathering(piece, reads), winners(piece, y));
+                 });
 }
 
 Kernel kernel_of(const Transposed<MaxPool>& gradient, const Binding& binding) {

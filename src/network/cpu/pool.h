@@ -14,7 +14,9 @@ Kernel weighted_sum(const ResampleTable& rows, const ResampleTable& columns, Dir
                     const Binding& binding);
 
 template <class Kind>
-concept WeightedSum = requires { &Kind::table; };
+concept WeightedSum = requires {
+  &Kind::table;
+};
 
 template <WeightedSum Kind>
 Kernel kernel_of(const Kind& layer, const Binding& binding) {

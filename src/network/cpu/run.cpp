@@ -172,7 +172,8 @@ void run(const Executable& executable, Direction direction, const Batch& batch, 
   for (Index i = 0; i < ceil_div(batch.images, size); ++i) {
     const Range microbatch = piece(i, size, batch.images);
     const auto frame = [&](Range images) {
-      return Frame{executable, direction, batch, {memory.data(), microbatch}, memory.data() + shared_bytes, images};
+      return Frame{executable, direction, batch, {memory.data(), microbatch}, memory.data() + shared_bytes,
+                   images};
     };
     for (const Stage& stage : schedule.stages) {
       // The images that cannot have a thread each share all the threads.
@@ -189,7 +190,8 @@ std::string describe(const Executable& executable) {
   std::string text;
   for (const Direction direction : kDirections) {
     for (const Stage& stage : executable.program.schedules[direction].stages) {
-      for (std::size_t i = stage.begin; i < stage.end; ++i) text += describe(executable, direction, stage, i) + "\n";
+      for (std::size_t i = stage.begin; i < stage.end; ++i)
+        text += describe(executable, direction, stage, i) + "\n";
     }
   }
   return text;

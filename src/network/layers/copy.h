@@ -1,4 +1,5 @@
-// A copy, which may scale and shift each channel. It changes a layout, or carries a store that no other node can.
+// A copy, which may scale and shift each channel. It changes a layout, or carries a store that no other node
+// can.
 #pragma once
 
 #include "network/layer.h"

@@ -41,9 +41,8 @@ class Layouts {
     // A kernel writes to the caller if nothing else needs its result, since we do not know those strides.
     const std::vector<int> readers = graph_.count_readers();
     for (ValueId& output : pass.outputs) {
-      const bool is_computed = std::ranges::any_of(pass.nodes, [&](const Node& node) {
-        return node.results[0] == output;
-      });
+      const bool is_computed =
+          std::ranges::any_of(pass.nodes, [&](const Node& node) { return node.results[0] == output; });
       const auto sharers = std::ranges::count(placements_, output, &Placement::owner);
       if (!is_computed || readers[output] > 1 || sharers > 1) output = copy(output, Layout::channels_last);
       placements_[output].strided.reset();

@@ -39,7 +39,8 @@ Lives lives_of(const Program& program, const Pass& pass) {
     for (const auto& values : {pass.nodes[i].reads(), pass.nodes[i].writes()}) {
       for (const ValueId value : values) {
         const ValueId owner = program.placements[value].owner;
-        if (program.slots[owner].home == Home::stage) lives.try_emplace(owner, Life{i, i}).first->second.last = i;
+        if (program.slots[owner].home == Home::stage)
+          lives.try_emplace(owner, Life{i, i}).first->second.last = i;
       }
     }
   }

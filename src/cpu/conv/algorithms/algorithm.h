@@ -63,8 +63,8 @@ std::unique_ptr<Algorithm> make_sparse(const Layer& layer);
 // For one call with the layer's own batch, which brings the filter.
 std::unique_ptr<Algorithm> make_unpacked(const Layer& layer);
 
-// A shortcut runs from an algorithm's packed filter and gives its bits, but faster where the call's layout suits.
-// Planar is one for direct: a channels-first 1x1 layer, with vectors along the pixels.
+// A shortcut runs from an algorithm's packed filter and gives its bits, but faster where the call's layout
+// suits. Planar is one for direct: a channels-first 1x1 layer, with vectors along the pixels.
 bool suits_planar(const Layer& layer, const Call& call);
 void run_planar(const Layer& layer, const Call& call);
 // Covering is one for unpacked: the filter covers its input exactly, so products go straight to the target.

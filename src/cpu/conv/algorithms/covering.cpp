@@ -22,13 +22,15 @@ std::optional<Layout> run_layout(const Layer& layer, const Tensor& tensor, Index
            (rows == 1 || tensor.row == columns * column * kFloatBytes);
   };
   if (lies(rows * columns, 1)) return Layout::channels_first;
-  return layer.groups == 1 && lies(1, layer.target_channels) ? std::optional(Layout::channels_last) : std::nullopt;
+  return layer.groups == 1 && lies(1, layer.target_channels) ? std::optional(Layout::channels_last)
+                                                             : std::nullopt;
 }
 
 // The filter as runs in the target's layout: the caller's own, or a copy in `memory`.
 Tensor filter_as_runs(const Layer& layer, const Call& call, std::optional<Scratch>& memory) {
   const Tensor& given = call.filter->weights();
-  const std::optional<Layout> layout = run_layout(layer, call.epilogue.target, layer.groups * layer.target_channels);
+  const std::optional<Layout> layout =
+      run_layout(layer, call.epilogue.target, layer.groups * layer.target_channels);
   if (run_layout(layer, given, layer.target_channels) == layout) return given;
   const Index rows = layer.rows.target;
   const Index columns = layer.columns.target;
@@ -49,12 +51,14 @@ Tensor filter_as_runs(const Layer& layer, const Call& call, std::optional<Scratc
 
 // Whether each image of the target is a run of float32, which the filter's rows can be added to as they are.
 bool is_flat(const Layer& layer, const Call& call) {
-  const std::optional<Layout> layout = run_layout(layer, call.epilogue.target, layer.groups * layer.target_channels);
+  const std::optional<Layout> layout =
+      run_layout(layer, call.epilogue.target, layer.groups * layer.target_channels);
   if (!layout || !call.epilogue.is_plain() || !call.filter->scales().empty() ||
       layer.taps() * layer.target_channels < layer.kernels.lanes)
     return false;
   // Converting the filter is worth it where the target is larger.
-  return run_layout(layer, call.filter->weights(), layer.target_channels) == layout || call.batch >= layer.source_channels;
+  return run_layout(layer, call.filter->weights(), layer.target_channels) == layout ||
+         call.batch >= layer.source_channels;
 }
 
 void run_flat(const Layer& layer, const Call& call) {
@@ -69,7 +73,8 @@ void run_flat(const Layer& layer, const Call& call) {
       std::min(round_up(ceil_div(vectors, most), ceil_div(call.team.size(), layer.groups)), vectors);
   std::optional<Scratch> copy;
   const Tensor weights = filter_as_runs(layer, call, copy);
-  const UnpackedProduct product(layer, call.batch, weights.image / kFloatBytes, layer.source_channels, ceil_div(vectors, parts));
+  const UnpackedProduct product(layer, call.batch, weights.image / kFloatBytes, layer.source_channels,
+                                ceil_div(vectors, parts));
   ScratchMap map;
   const auto sources = map.add<float>(layer.source_channels * call.batch);
   const auto last = map.add<float>(call.batch * lanes);
@@ -82,7 +87,8 @@ void run_flat(const Layer& layer, const Call& call) {
     layer.kernels.load(dy.by_planes(), {0, {0, 1}, layer.sources_of({group, group + 1}), {0, call.batch}},
                        {sources.in(scratch), 0, call.batch});
     const auto multiply = [&](Index first, Index count, float* sums, Index image_step) {
-      product.run(weights.floats_at(group * layer.source_channels, 0, 0, 0) + first, sources.in(scratch), sums, image_step, {{0, count}, product.all_chunks()});
+      product.run(weights.floats_at(group * layer.source_channels, 0, 0, 0) + first, sources.in(scratch),
+                  sums, image_step, {{0, count}, product.all_chunks()});
     };
     float* const target = const_cast<float*>(call.epilogue.target.floats_at(0, 0, 0, 0)) + group * floats;
     const Index image_step = call.epilogue.target.image / kFloatBytes;
@@ -137,6 +143,8 @@ bool suits_covering(const Layer& layer, const Call& call) {
   return is_one_product_each(layer) || (covers_its_input(layer) && is_flat(layer, call));
 }
 
-void run_covering(const Layer& layer, const Call& call) { is_flat(layer, call) ? run_flat(layer, call) : run_scaled_copies(layer, call); }
+void run_covering(const Layer& layer, const Call& call) {
+  is_flat(layer, call) ? run_flat(layer, call) : run_scaled_copies(layer, call);
+}
 
 }  // namespace retrograd::cpu::conv

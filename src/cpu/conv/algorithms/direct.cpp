@@ -27,8 +27,8 @@ double footprint(const Layer& layer, const Blocks& blocks, const Epilogue& epilo
         std::min(axis.most_sources(targets), axis.most_steps(targets) * axis.forward.taps));
   };
   const Index tensors = (epilogue.is_bypassed() ? 0 : 1) + (epilogue.add ? 1 : 0) + (epilogue.gate ? 1 : 0);
-  const Index per_target =
-      tensors * std::min(layer.target_channels, finished_channels(epilogue)) + (layer.has_gaps() ? layer.target_channels : 0);
+  const Index per_target = tensors * std::min(layer.target_channels, finished_channels(epilogue)) +
+                           (layer.has_gaps() ? layer.target_channels : 0);
   return span(layer.rows, blocks.rows) * span(layer.columns, blocks.columns) *
              static_cast<double>(blocks.images * layer.source_channels) +
          static_cast<double>(blocks[0].pixels() * per_target);
@@ -125,7 +125,8 @@ class DirectTasks {
   }
   [[nodiscard]] Index choose_finished_panels() const {
     if (!layer_.groups_start_on_vectors()) return 1;
-    return std::clamp<Index>(finished_channels(call_.epilogue) / panels_.most_columns(), 1, slabs_.most_panels());
+    return std::clamp<Index>(finished_channels(call_.epilogue) / panels_.most_columns(), 1,
+                             slabs_.most_panels());
   }
   [[nodiscard]] Grid buffer_grid() const {
     const Index column = finished_panels_ * panels_.most_columns();
@@ -133,7 +134,8 @@ class DirectTasks {
   }
 
   [[nodiscard]] Index offset_of(const Tap& a, const Tap& b) const {
-    if (staging_) return staging_->rows.place(a) * staging_->row + staging_->columns.place(b) * staging_->column;
+    if (staging_)
+      return staging_->rows.place(a) * staging_->row + staging_->columns.place(b) * staging_->column;
     const Grid grid = grid_of(call_.source);
     return a.offset * grid.row + b.offset * grid.column;
   }
@@ -147,7 +149,8 @@ class DirectTasks {
         phase_chunks_.push_back(chunks);
         for (Index i = chunks.begin; i < chunks.end; ++i) {
           const Index top = chunks_[chunks.begin].depth.begin;
-          reaches_.push_back(reach_of(down, across, {chunks_[i].depth.begin - top, chunks_[i].depth.end - top}));
+          reaches_.push_back(
+              reach_of(down, across, {chunks_[i].depth.begin - top, chunks_[i].depth.end - top}));
         }
       }
     }
@@ -159,7 +162,8 @@ class DirectTasks {
     for (const Tap& a : down.taps) {
       for (const Tap& b : across.taps) {
         const Index offset = offset_of(a, b);
-        if (segments.empty() || segments.back().offset + segments.back().depth != offset) segments.push_back({offset, 0});
+        if (segments.empty() || segments.back().offset + segments.back().depth != offset)
+          segments.push_back({offset, 0});
         segments.back().depth += layer_.source_channels;
       }
     }
@@ -173,7 +177,8 @@ class DirectTasks {
     const Index last = (depth.end - 1) / layer_.source_channels;
     const bool one_row = first / in_row == last / in_row;
     return {{down.taps[first / in_row].offset, down.taps[last / in_row].offset + 1},
-            {across.taps[one_row ? first % in_row : 0].offset, across.taps[one_row ? last % in_row : in_row - 1].offset + 1}};
+            {across.taps[one_row ? first % in_row : 0].offset,
+             across.taps[one_row ? last % in_row : in_row - 1].offset + 1}};
   }
 
   // Lists the pixels of a block, phase after phase, counting from its corner.
@@ -182,7 +187,8 @@ class DirectTasks {
     const Axis& rows = layer_.rows;
     const Axis& columns = layer_.columns;
     const Grid sums = in_place_ ? grid_of(call_.epilogue.target) : buffer_grid();
-    const Grid from = staging_ ? Grid{staging_->image, staging_->row, staging_->column} : grid_of(call_.source);
+    const Grid from =
+        staging_ ? Grid{staging_->image, staging_->row, staging_->column} : grid_of(call_.source);
     const Index row_step = (staging_ ? staging_->rows.step() : rows.source_step) * from.row;
     const Index column_step = (staging_ ? staging_->columns.step() : columns.source_step) * from.column;
     const Index first_u = rows.steps_of(block.rows).begin;
@@ -231,7 +237,8 @@ class DirectTasks {
         layer_.columns.steps_of(block.columns).begin * layer_.columns.source_step, channels.first);
   }
 
-  // Leaves out the chunks whose taps meet nothing but padding in this block, as many do with a large dilation.
+  // Leaves out the chunks whose taps meet nothing but padding in this block, as many do with a large
+  // dilation.
   [[nodiscard]] std::span<const matmul::Part> list_parts(const Block& block, const PixelList& list,
                                                          matmul::Part* parts) const {
     const Range rows = layer_.rows.offsets_that_reach(block.rows);
@@ -254,8 +261,8 @@ class DirectTasks {
     return {parts, end};
   }
 
-  // While `some` of a task's `own` panels are multiplied, what their epilogue reads arrives, and their share of
-  // the next task's sources.
+  // While `some` of a task's `own` panels are multiplied, what their epilogue reads arrives, and their share
+  // of the next task's sources.
   void queue_prefetches(Index task, const Block& block, Range some, Range own, Prefetcher& prefetcher) const {
     for (Index n = block.images.begin; n < block.images.end; ++n) {
       prefetch_box(call_.epilogue, block.box(n, layer_.targets_of(panels_, some)), prefetcher);
@@ -265,8 +272,8 @@ class DirectTasks {
     const Block next = blocks_[(task + 1) / slabs_.size()];
     Block sources = next.sources(layer_);
     const Index rows = sources.rows.size();
-    const Range part = share((some.begin - own.begin) / finished_panels_, ceil_div(own.size(), finished_panels_),
-                             sources.images.size() * rows);
+    const Range part = share((some.begin - own.begin) / finished_panels_,
+                             ceil_div(own.size(), finished_panels_), sources.images.size() * rows);
     for (Index first = part.begin; first < part.end; first += sources.rows.size()) {
       const Index top = layer_.rows.sources_of(next.rows).begin + first % rows;
       sources.rows = {top, top + std::min(part.end - first, rows - first % rows)};
@@ -302,18 +309,18 @@ class DirectTasks {
       if (sources != nullptr) {
         queue_prefetches(task, block, some, own, prefetcher);
         prefetcher.spread_over(some.size() * list.depth / layer_.tile.rows(panels_[first].vectors));
-        matmul::multiply(
-            {.tile = layer_.tile,
-             .sizes = sizes_,
-             .chunks = chunks_,
-             .left = {sources + (panels_[first].group * layer_.source_channels - channels.first), list.sources},
-             .left_group_step = layer_.source_channels,
-             .right = {call_.packed, panels_, panel_depth_},
-             .panels = some,
-             .sums = {sums, list.sums},
-             .sums_are_padded = !in_place_,
-             .prefetch = tile_prefetch(some, prefetcher)},
-            parts);
+        matmul::multiply({.tile = layer_.tile,
+                          .sizes = sizes_,
+                          .chunks = chunks_,
+                          .left = {sources + (panels_[first].group * layer_.source_channels - channels.first),
+                                   list.sources},
+                          .left_group_step = layer_.source_channels,
+                          .right = {call_.packed, panels_, panel_depth_},
+                          .panels = some,
+                          .sums = {sums, list.sums},
+                          .sums_are_padded = !in_place_,
+                          .prefetch = tile_prefetch(some, prefetcher)},
+                         parts);
       }
       for (Index n = 0; !in_place_ && n < block.images.size(); ++n) {
         layer_.kernels.finish(call_.epilogue, block.box(block.images.begin + n, targets),
@@ -347,7 +354,7 @@ class DirectTasks {
   Index finished_panels_;  // So many reach the epilogue together.
   matmul::BlockSizes sizes_;
   bool exceeds_cache_;
-  bool in_place_;                 // Whether the tile stores into the target.
+  bool in_place_;                   // Whether the tile stores into the target.
   std::optional<Staging> staging_;  // Without one, it reads the source where that lies.
   matmul::Chunks chunks_;
   std::vector<Range> phase_chunks_;
@@ -385,9 +392,7 @@ class Direct final : public Algorithm {
     filter.pack_taps(panels_, taps_, packed, team);
   }
 
-  void run(const Call& call) const override {
-    DirectTasks(layer_, panels_, panel_depth(), call).run();
-  }
+  void run(const Call& call) const override { DirectTasks(layer_, panels_, panel_depth(), call).run(); }
 
  private:
   [[nodiscard]] Index panel_depth() const { return std::ssize(taps_) * layer_.source_channels; }

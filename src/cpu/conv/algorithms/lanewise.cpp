@@ -9,8 +9,8 @@
 
 #include "core/text.h"
 #include "cpu/conv/algorithms/algorithm.h"
-#include "cpu/conv/kernels/stencil.h"
 #include "cpu/conv/algorithms/stencils.h"
+#include "cpu/conv/kernels/stencil.h"
 
 namespace retrograd::cpu::conv {
 namespace {
@@ -151,8 +151,9 @@ class LanewiseTasks {
     const Index planes =
         std::clamp<Index>(kPlanarFloats / (layer_.rows.target * layer_.columns.target) / 16 * 16, 16, 128);
     // A stencil reads the slab's filter for each patch. That of groups must stay in the first-level cache.
-    const Index in_stencil =
-        layer_.target_channels > 1 ? std::max<Index>(8192 / (layer_.taps() * layer_.target_channels), 64) : 2048;
+    const Index in_stencil = layer_.target_channels > 1
+                                 ? std::max<Index>(8192 / (layer_.taps() * layer_.target_channels), 64)
+                                 : 2048;
     return even_piece(scheme_.channels,
                       !channels_last    ? planes
                       : scheme_.stencil ? in_stencil
@@ -282,7 +283,8 @@ class LanewiseTasks {
     Strips strips{};
     strips.source = work.from;
     // The hardware follows a stream of stores, unless it skips pixels.
-    strips.prefetches_sums = work.prefetches_targets && layer_.columns.target_step > 1 && layer_.target_channels == 1;
+    strips.prefetches_sums =
+        work.prefetches_targets && layer_.columns.target_step > 1 && layer_.target_channels == 1;
     strips.rows = work.sources.rows.size();
     strips.row_step = layer_.rows.source_step;
     strips.filter = work.filter;
@@ -323,10 +325,12 @@ class Lanewise final : public Algorithm {
     const double sources = real(layer_.rows.source * layer_.columns.source);
     const double targets = real(layer_.rows.target * layer_.columns.target);
     // Planes are gathered lane by lane, and less than a vector is copied in and out pixel by pixel.
-    const Index gather = scheme_.planes > 1 ? scheme_.planes * (std::min(scheme_.channels, scheme_.lanes) + 16) : 0;
+    const Index gather =
+        scheme_.planes > 1 ? scheme_.planes * (std::min(scheme_.channels, scheme_.lanes) + 16) : 0;
     const Index copy = scheme_.channels < scheme_.lanes ? 6 : 0;
     return {.multiplier = scheme_.stencil ? Multiplier::stencil : Multiplier::strip,
-            .products = vectors * layer_.rows.products() * layer_.columns.products() * real(layer_.source_channels),
+            .products =
+                vectors * layer_.rows.products() * layer_.columns.products() * real(layer_.source_channels),
             .moves = vectors * (sources * real(gather + copy) + targets * real(4 + copy))};
   }
   [[nodiscard]] Index packed_floats() const override { return scheme_.vectors() * scheme_.vector_floats; }
@@ -409,7 +413,8 @@ std::unique_ptr<Algorithm> make_lanewise(const Layer& layer) {
   const auto applies = [](const Axis& axis) {
     return !axis.phases.empty() && std::max(axis.forward.stride, axis.forward.dilation) <= kLargestStep;
   };
-  const bool narrow = layer.target_channels == layer.source_channels && layer.target_channels < layer.kernels.lanes &&
+  const bool narrow = layer.target_channels == layer.source_channels &&
+                      layer.target_channels < layer.kernels.lanes &&
                       std::has_single_bit(static_cast<std::uint64_t>(layer.target_channels));
   // With more channels in a group, the register tile is faster than a stencil.
   const bool one_vector = layer.target_channels == layer.kernels.lanes && find_stencil(layer);

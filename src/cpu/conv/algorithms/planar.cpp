@@ -50,7 +50,9 @@ class PlanarTasks {
   [[nodiscard]] Range block_of(Index task) const { return piece(task % blocks_, block_, pixels_); }
 
   [[nodiscard]] Index choose_block() const {
-    Index block = even_piece(pixels_, std::min<Index>(layer_.caches.operand_floats() / 2 / layer_.source_channels, kMostPixels), strip_);
+    Index block = even_piece(
+        pixels_, std::min<Index>(layer_.caches.operand_floats() / 2 / layer_.source_channels, kMostPixels),
+        strip_);
     while (block > strip_ && !call_.team.is_even(call_.batch * ceil_div(pixels_, block))) block -= strip_;
     return even_piece(pixels_, block, strip_);
   }
@@ -76,25 +78,30 @@ class PlanarTasks {
     Prefetcher prefetcher;
     if (exceeds_cache_ && task + 1 < tasks()) {
       const Range next = block_of(task + 1);
-      prefetch_box(source_, {(task + 1) / blocks_, {0, 1}, {0, layer_.source_channels}, {next.begin, next.size()}}, prefetcher);
+      prefetch_box(source_,
+                   {(task + 1) / blocks_, {0, 1}, {0, layer_.source_channels}, {next.begin, next.size()}},
+                   prefetcher);
     }
-    prefetcher.spread_over(block.size() / strip_ * layer_.target_channels / (layer_.kernels.registers / 4) * layer_.source_channels);
+    prefetcher.spread_over(block.size() / strip_ * layer_.target_channels / (layer_.kernels.registers / 4) *
+                           layer_.source_channels);
     for (Index first = block.begin; first < block.end; first += staged_pixels_) {
       const Span pixels{first, std::min(staged_pixels_, block.end - first)};
       stage(image, {first, first + pixels.count}, strips_.in(scratch));
       for (Index i = 0; i < panels_.size(); ++i) {
         const Panel& panel = panels_[i];
         const Box box{image, {0, 1}, {panel.columns.begin, panel.columns.size()}, pixels};
-        const Patch sums = in_place_ ? epilogue_.target.patch(box) : Patch{sums_.in(scratch), 0, staged_pixels_};
-        matmul::multiply({.tile = tile_,
-                          .sizes = sizes_,
-                          .chunks = chunks_,
-                          .left = {strips_.in(scratch), source_offsets_.data()},
-                          .right = {call_.packed, panels_, layer_.source_channels},
-                          .panels = {i, i + 1},
-                          .sums = {sums.data, sum_offsets_.data(), sums.column},
-                          .prefetch = {.queue = &prefetcher, .sums_distance = in_place_ && exceeds_cache_ ? 1 : 0}},
-                         pixels.count);
+        const Patch sums =
+            in_place_ ? epilogue_.target.patch(box) : Patch{sums_.in(scratch), 0, staged_pixels_};
+        matmul::multiply(
+            {.tile = tile_,
+             .sizes = sizes_,
+             .chunks = chunks_,
+             .left = {strips_.in(scratch), source_offsets_.data()},
+             .right = {call_.packed, panels_, layer_.source_channels},
+             .panels = {i, i + 1},
+             .sums = {sums.data, sum_offsets_.data(), sums.column},
+             .prefetch = {.queue = &prefetcher, .sums_distance = in_place_ && exceeds_cache_ ? 1 : 0}},
+            pixels.count);
         if (!in_place_) layer_.kernels.finish(epilogue_, box, sums);
       }
     }
@@ -113,8 +120,8 @@ class PlanarTasks {
   Index strip_;  // In pixels, like the next two.
   Index pixels_;
   Index block_;
-  Index blocks_;  // In an image.
-  Index staged_pixels_;  // Their sources stay in the first-level cache while all panels pass.
+  Index blocks_;                       // In an image.
+  Index staged_pixels_;                // Their sources stay in the first-level cache while all panels pass.
   std::vector<Index> source_offsets_;  // Of each strip.
   std::vector<Index> sum_offsets_;
 

@@ -34,7 +34,9 @@ void clear_lines(float* row, Index begin, Index end) {
 }
 
 // A task takes enough groups to fill a vector of a channels-last tensor.
-Index slab_groups(const Layer& layer) { return std::min(layer.groups, layer.kernels.lanes / layer.target_channels); }
+Index slab_groups(const Layer& layer) {
+  return std::min(layer.groups, layer.kernels.lanes / layer.target_channels);
+}
 
 // A block's size in steps of the stride.
 struct Steps {
@@ -47,7 +49,8 @@ Steps largest_block(const Layer& layer) {
   constexpr Index kBlockFloats = 49152;
   const Index lanes = layer.kernels.lanes;
   const Index per_step =
-      slab_groups(layer) * (layer.source_channels + layer.target_channels * layer.rows.target_step * layer.columns.target_step);
+      slab_groups(layer) *
+      (layer.source_channels + layer.target_channels * layer.rows.target_step * layer.columns.target_step);
   const Index least_rows = std::clamp<Index>(3 * halo_of(layer.rows), 1, steps_in(layer.rows));
   const Index most_columns =
       std::max({kBlockFloats / per_step / least_rows, 3 * halo_of(layer.columns), 8 * lanes});
@@ -118,7 +121,8 @@ class RowwiseTasks {
         for (Index k = 0; k < layer_.source_channels; ++k) {
           for (const Tap& a : down.taps) {
             const Index row = k * source_plane_ + (a.offset - layer_.rows.offsets.begin) * source_row_;
-            for (const Tap& b : across.taps) terms.push_back({row + b.offset - layer_.columns.offsets.begin, 1});
+            for (const Tap& b : across.taps)
+              terms.push_back({row + b.offset - layer_.columns.offsets.begin, 1});
           }
         }
         phase_chunks_.push_back(chunks_.add_sum(terms, tile_.chunk_depth(std::ssize(terms))));
@@ -157,7 +161,8 @@ class RowwiseTasks {
                           .left = {sources, source_offsets_.data()},
                           .right = {call_.packed, panels_, terms_},
                           .panels = {group, group + 1},
-                          .sums = {sums + down.first * sum_row_ + across.first * steps_.columns, sum_offsets_.data(), sum_plane_}},
+                          .sums = {sums + down.first * sum_row_ + across.first * steps_.columns,
+                                   sum_offsets_.data(), sum_plane_}},
                          matmul::Part{{0, vectors}, *chunks++});
       }
     }
@@ -258,20 +263,28 @@ class Rowwise final : public Algorithm {
   [[nodiscard]] Work work() const override {
     const Index lanes = layer_.kernels.lanes;
     const Steps steps = largest_block(layer_);
-    const double blocks = real(layer_.batch * layer_.groups) * real(ceil_div(steps_in(layer_.rows), steps.rows) * ceil_div(steps_in(layer_.columns), steps.columns));
+    const double blocks =
+        real(layer_.batch * layer_.groups) *
+        real(ceil_div(steps_in(layer_.rows), steps.rows) * ceil_div(steps_in(layer_.columns), steps.columns));
     // The others count one block.
     const double vectors = real(steps.rows * steps.columns / lanes);
     const double phases = real(layer_.rows.target_step * layer_.columns.target_step);
-    const double sources = real((steps.rows + halo_of(layer_.rows)) * layer_.source_channels) * real((steps.columns + halo_of(layer_.columns)) / lanes + 6);
+    const double sources = real((steps.rows + halo_of(layer_.rows)) * layer_.source_channels) *
+                           real((steps.columns + halo_of(layer_.columns)) / lanes + 6);
     const double targets = vectors * phases * real(layer_.target_channels);
     const Index slab = slab_groups(layer_);
-    // With one channel, the tile waits for loads that straddle cache lines, and is hardly faster than with two.
+    // With one channel, the tile waits for loads that straddle cache lines, and is hardly faster than with
+    // two.
     const double channels = std::max(real(layer_.target_channels), 1.83);
-    return {.multiplier = Multiplier::rowwise_tile,
-            .products = blocks * vectors * real(terms_) * channels,
-            .moves = blocks * (sources * moves_per_vector(slab * layer_.source_channels) + targets * (1 + moves_per_vector(slab * layer_.target_channels)) + 60 * phases)};
+    return {
+        .multiplier = Multiplier::rowwise_tile,
+        .products = blocks * vectors * real(terms_) * channels,
+        .moves = blocks * (sources * moves_per_vector(slab * layer_.source_channels) +
+                           targets * (1 + moves_per_vector(slab * layer_.target_channels)) + 60 * phases)};
   }
-  [[nodiscard]] Index packed_floats() const override { return layer_.groups * terms_ * layer_.target_channels; }
+  [[nodiscard]] Index packed_floats() const override {
+    return layer_.groups * terms_ * layer_.target_channels;
+  }
   [[nodiscard]] std::string packing_order() const override { return "rowwise " + name_taps(layer_); }
   [[nodiscard]] bool finishes_whole_vectors() const override {
     return slab_groups(layer_) == layer_.groups || layer_.kernels.lanes % layer_.target_channels == 0;
@@ -282,14 +295,15 @@ class Rowwise final : public Algorithm {
   void pack(const Filter& filter, float* packed, const Team& team) const override {
     const Index channels = layer_.target_channels;
     const Index window = layer_.taps() * channels;
-    team.run(layer_.groups, layer_.source_channels * window * kFloatBytes, [&](Index group, std::byte* scratch) {
-      const Patch windows{reinterpret_cast<float*>(scratch), window, channels};
-      filter.load_windows(group, {0, layer_.source_channels}, {0, channels}, windows);
-      float* to = packed + group * terms_ * channels;
-      for (const Phase& down : layer_.rows.phases) {
-        for (const Phase& across : layer_.columns.phases) to = pack_phase(windows, down, across, to);
-      }
-    });
+    team.run(layer_.groups, layer_.source_channels * window * kFloatBytes,
+             [&](Index group, std::byte* scratch) {
+               const Patch windows{reinterpret_cast<float*>(scratch), window, channels};
+               filter.load_windows(group, {0, layer_.source_channels}, {0, channels}, windows);
+               float* to = packed + group * terms_ * channels;
+               for (const Phase& down : layer_.rows.phases) {
+                 for (const Phase& across : layer_.columns.phases) to = pack_phase(windows, down, across, to);
+               }
+             });
   }
 
   void run(const Call& call) const override { RowwiseTasks(layer_, terms_, call).run(); }

@@ -30,7 +30,8 @@ Index shared_sources(const ConvAxis& axis) { return (window_of(axis) - 1) / axis
 // The cuts that the order of the sums depends on. Nothing but the layer may decide them.
 struct Scheme {
   explicit Scheme(const Layer& layer)
-      : slab(layer.target_channels <= 64 ? layer.target_channels : even_piece(layer.target_channels, 32, layer.kernels.lanes)),
+      : slab(layer.target_channels <= 64 ? layer.target_channels
+                                         : even_piece(layer.target_channels, 32, layer.kernels.lanes)),
         slabs(ceil_div(layer.target_channels, slab)),
         window_floats(layer.taps() * slab),
         panels(layer.groups * slabs, window_floats, layer.tile),
@@ -38,7 +39,9 @@ struct Scheme {
         pitch(std::min(part_panels * panels.most_columns(), round_up(window_floats, layer.kernels.lanes))),
         sizes(layer.tile, {layer.source_channels, window_floats}, layer.caches),
         chunks(layer.source_channels, sizes.chunk_depth),
-        pixels(window_floats * layer.source_channels > kLargeFilter ? 144 : std::clamp<Index>(9216 / pitch, 48, 384)) {
+        pixels(window_floats * layer.source_channels > kLargeFilter
+                   ? 144
+                   : std::clamp<Index>(9216 / pitch, 48, 384)) {
     const ConvAxis& axis = layer.columns.forward;
     const Index sources = std::max({512 / axis.stride, Index{96}, 8 * shared_sources(axis)});
     columns = std::min(even_piece(axis.input, sources * axis.stride, axis.stride), axis.input);
@@ -82,7 +85,8 @@ class ScatterTasks {
     const Index pixels = std::min(images_ * rows_at_once_ * scheme.most_sources, scheme.pixels);
     for (Index i = 0; i < pixels; ++i) product_offsets_.push_back(i * scheme.pitch);
     source_offsets_ = scratch_.add<Index>(pixels);
-    sources_ = scratch_.add<float>(call.source.is_native() ? 0 : pixels * spread_pitch(layer.source_channels));
+    sources_ =
+        scratch_.add<float>(call.source.is_native() ? 0 : pixels * spread_pitch(layer.source_channels));
     products_ = scratch_.add<float>(pixels * scheme.pitch + kSlack);
     ring_ = scratch_.add<float>(images_ * ring_rows_ * ring_row_ + kSlack);
   }
@@ -302,15 +306,19 @@ class Scatter final : public Algorithm {
     const double targets = real(layer_.batch) * real(layer_.rows.target * columns.input);
     // A window is added in runs. One call adds the same run of a row of windows.
     const Index runs = columns.dilation == 1 ? layer_.rows.forward.taps : layer_.taps();
-    const double per_run = 2 + 2.5 * real(ceil_div(scheme_.window_floats / runs, lanes)) + 40 / real(scheme_.most_sources);
+    const double per_run =
+        2 + 2.5 * real(ceil_div(scheme_.window_floats / runs, lanes)) + 40 / real(scheme_.most_sources);
     // A slab that is not all of a pixel is finished pixel by pixel.
-    const double vectors = slabs > 1 ? real(slabs * ceil_div(scheme_.slab, lanes)) : real(scheme_.slab) / real(lanes);
+    const double vectors =
+        slabs > 1 ? real(slabs * ceil_div(scheme_.slab, lanes)) : real(scheme_.slab) / real(lanes);
     Work work = tile_work(scheme_.panels, sources * real(layer_.source_channels + kTileSetupSteps));
     work.moves = sources * real(slabs * runs) * per_run + targets * 5 * vectors;
     work.streamed_floats = real(packed_floats());
     return work;
   }
-  [[nodiscard]] Index packed_floats() const override { return scheme_.panels.all_columns() * layer_.source_channels; }
+  [[nodiscard]] Index packed_floats() const override {
+    return scheme_.panels.all_columns() * layer_.source_channels;
+  }
   [[nodiscard]] std::string packing_order() const override { return "scatter"; }
   [[nodiscard]] bool finishes_whole_vectors() const override { return layer_.groups_start_on_vectors(); }
   [[nodiscard]] std::string describe() const override {
@@ -338,9 +346,10 @@ class Scatter final : public Algorithm {
       for (Index i = 0; i < panels.per_group(); ++i) {
         const Panel& panel = panels[slab * panels.per_group() + i];
         const Index floats = panel.vectors * lanes;
-        layer_.kernels.load(Tensor(Patch{windows.data + panel.columns.begin, 0, row}),
-                            {0, {0, 1}, {0, depth.size()}, {0, floats}},
-                            {packed + matmul::packed_offset(panel, depth.begin, layer_.source_channels, lanes), 0, floats});
+        layer_.kernels.load(
+            Tensor(Patch{windows.data + panel.columns.begin, 0, row}),
+            {0, {0, 1}, {0, depth.size()}, {0, floats}},
+            {packed + matmul::packed_offset(panel, depth.begin, layer_.source_channels, lanes), 0, floats});
       }
     });
   }

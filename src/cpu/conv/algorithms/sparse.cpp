@@ -1,5 +1,5 @@
-// Direct convolution on the sparse tile, which skips the zeros in its source. A ReLU leaves half or more of them,
-// in both directions.
+// Direct convolution on the sparse tile, which skips the zeros in its source. A ReLU leaves half or more of
+// them, in both directions.
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -34,7 +34,8 @@ Range reached(const Axis& axis, const Tap& tap, Range some) {
   return {std::max(all.begin, some.begin), all.end};
 }
 
-// The filter is packed as [panel][tap, in the order of use][depth][channel], and each tap is a sum of its own.
+// The filter is packed as [panel][tap, in the order of use][depth][channel], and each tap is a sum of its
+// own.
 struct Scheme {
   explicit Scheme(const Layer& layer)
       : tile(matmul::sparse_tile(layer.kernels.isa)),
@@ -45,7 +46,8 @@ struct Scheme {
         row_phases(all_phases(layer.rows)),
         column_phases(all_phases(layer.columns)) {
     for (std::size_t i = 0; i < taps.size(); ++i) {
-      tap_chunks.push_back(chunks.add_sum(std::array{matmul::Segment{0, layer.source_channels}}, sizes.chunk_depth));
+      tap_chunks.push_back(
+          chunks.add_sum(std::array{matmul::Segment{0, layer.source_channels}}, sizes.chunk_depth));
     }
   }
 
@@ -69,7 +71,8 @@ class SparseTasks {
         call_(call),
         awaited_(call.epilogue.add ? call.epilogue.add : call.epilogue.target),
         blocks_(choose_blocks()) {
-    const Index pixels = blocks_.images * layer.rows.most_steps(blocks_.rows) * layer.columns.most_steps(blocks_.columns);
+    const Index pixels =
+        blocks_.images * layer.rows.most_steps(blocks_.rows) * layer.columns.most_steps(blocks_.columns);
     source_offsets_ = scratch_.add<Index>(pixels);
     sum_offsets_ = scratch_.add<Index>(pixels);
     awaited_offsets_ = scratch_.add<Index>(pixels);
@@ -77,7 +80,8 @@ class SparseTasks {
   }
 
   void run() const {
-    scratch_.run(call_.team, blocks_.size() * scheme_.panels.size(), [this](Index task, std::byte* scratch) { compute(task, scratch); });
+    scratch_.run(call_.team, blocks_.size() * scheme_.panels.size(),
+                 [this](Index task, std::byte* scratch) { compute(task, scratch); });
   }
 
  private:
@@ -116,9 +120,12 @@ class SparseTasks {
     for (Index n = all.images.begin; n < all.images.end; ++n) {
       for (Index u = us.begin; u < us.end; ++u, count += vs.size()) {
         const Index row = (n - all.images.begin) * all.rows.size() + u - all.rows.begin;
-        list_row(source_offsets_, offset(call_.source, n, u * rows.source_step + a.offset, b.offset), offset(call_.source, 0, 0, columns.source_step));
-        list_row(sum_offsets_, (row * all.columns.size() - all.columns.begin) * members.floats, members.floats);
-        list_row(awaited_offsets_, offset(awaited_, n, rows.target_of(members.down, u), members.across.first), offset(awaited_, 0, 0, columns.target_step));
+        list_row(source_offsets_, offset(call_.source, n, u * rows.source_step + a.offset, b.offset),
+                 offset(call_.source, 0, 0, columns.source_step));
+        list_row(sum_offsets_, (row * all.columns.size() - all.columns.begin) * members.floats,
+                 members.floats);
+        list_row(awaited_offsets_, offset(awaited_, n, rows.target_of(members.down, u), members.across.first),
+                 offset(awaited_, 0, 0, columns.target_step));
       }
     }
     return count;
@@ -127,12 +134,15 @@ class SparseTasks {
   // `taps` has the chunks of each of the phase's taps.
   void sum(const Members& members, std::span<const Range> taps, std::byte* scratch) const {
     float* const sums = sums_.in(scratch);
-    const float* const awaited = awaited_.is_native() ? awaited_.floats_at(0, 0, 0, scheme_.panels[members.panel].columns.begin) : nullptr;
+    const float* const awaited =
+        awaited_.is_native() ? awaited_.floats_at(0, 0, 0, scheme_.panels[members.panel].columns.begin)
+                             : nullptr;
     const auto clear = [&] { std::fill_n(sums, members.block.pixels() * members.floats, 0.0F); };
     if (taps.empty()) clear();
     const std::size_t in_row = members.across.taps.size();
     for (std::size_t i = 0; i < taps.size(); ++i) {
-      const Index pixels = list_pixels(members, members.down.taps[i / in_row], members.across.taps[i % in_row], scratch);
+      const Index pixels =
+          list_pixels(members, members.down.taps[i / in_row], members.across.taps[i % in_row], scratch);
       const bool overwrites = i == 0 && pixels == members.block.pixels();
       if (i == 0 && !overwrites) clear();
       matmul::multiply({.tile = scheme_.tile,
@@ -143,7 +153,8 @@ class SparseTasks {
                         .panels = {members.panel, members.panel + 1},
                         .sums = {sums, sum_offsets_.in(scratch)},
                         .sums_are_padded = true,
-                        .prefetch = {.next_rows = i + 1 == taps.size() ? awaited : nullptr, .next_row_offsets = awaited_offsets_.in(scratch)}},
+                        .prefetch = {.next_rows = i + 1 == taps.size() ? awaited : nullptr,
+                                     .next_row_offsets = awaited_offsets_.in(scratch)}},
                        matmul::Part{{0, pixels}, taps[i], !overwrites});
     }
   }
@@ -151,7 +162,8 @@ class SparseTasks {
   void finish(const Members& members, float* sums) const {
     const auto& [images, us, vs] = members.block;
     const Span rows{layer_.rows.target_of(members.down, us.begin), us.size(), layer_.rows.target_step};
-    const Span columns{layer_.columns.target_of(members.across, vs.begin), vs.size(), layer_.columns.target_step};
+    const Span columns{layer_.columns.target_of(members.across, vs.begin), vs.size(),
+                       layer_.columns.target_step};
     const Span channels = layer_.targets_of(scheme_.panels, {members.panel, members.panel + 1});
     const Index row = vs.size() * members.floats;
     for (Index n = images.begin; n < images.end; ++n, sums += us.size() * row) {
@@ -165,7 +177,12 @@ class SparseTasks {
     std::span<const Range> taps = scheme_.tap_chunks;
     for (const Phase& down : scheme_.row_phases) {
       for (const Phase& across : scheme_.column_phases) {
-        const Members members{down, across, {block.images, layer_.rows.members(down, block.rows), layer_.columns.members(across, block.columns)}, panel, scheme_.panels[panel].vectors * layer_.kernels.lanes};
+        const Members members{down,
+                              across,
+                              {block.images, layer_.rows.members(down, block.rows),
+                               layer_.columns.members(across, block.columns)},
+                              panel,
+                              scheme_.panels[panel].vectors * layer_.kernels.lanes};
         const std::size_t count = down.taps.size() * across.taps.size();
         sum(members, taps.first(count), scratch);
         finish(members, sums_.in(scratch));
@@ -199,9 +216,12 @@ class Sparse final : public Algorithm {
       }
       return real(sum);
     };
-    return {Multiplier::sparse_tile, real(layer_.batch) * products(layer_.rows) * products(layer_.columns) * real(layer_.source_channels * scheme_.panels.vectors())};
+    return {Multiplier::sparse_tile, real(layer_.batch) * products(layer_.rows) * products(layer_.columns) *
+                                         real(layer_.source_channels * scheme_.panels.vectors())};
   }
-  [[nodiscard]] Index packed_floats() const override { return scheme_.panels.all_columns() * scheme_.panel_depth; }
+  [[nodiscard]] Index packed_floats() const override {
+    return scheme_.panels.all_columns() * scheme_.panel_depth;
+  }
   [[nodiscard]] std::string packing_order() const override { return "sparse " + name_taps(layer_); }
   [[nodiscard]] bool finishes_whole_vectors() const override { return true; }
   [[nodiscard]] std::string describe() const override {
@@ -221,9 +241,12 @@ class Sparse final : public Algorithm {
 }  // namespace
 
 std::unique_ptr<Algorithm> make_sparse(const Layer& layer) {
-  const auto applies = [](const Axis& axis) { return !axis.phases.empty() && axis.target_step <= kLargestStep; };
+  const auto applies = [](const Axis& axis) {
+    return !axis.phases.empty() && axis.target_step <= kLargestStep;
+  };
   const Index lanes = layer.kernels.lanes;
-  const bool fits = layer.groups == 1 && layer.source_channels % lanes == 0 && ceil_div(layer.target_channels, lanes) >= matmul::kLeastSparseVectors;
+  const bool fits = layer.groups == 1 && layer.source_channels % lanes == 0 &&
+                    ceil_div(layer.target_channels, lanes) >= matmul::kLeastSparseVectors;
   return fits && applies(layer.rows) && applies(layer.columns) ? std::make_unique<Sparse>(layer) : nullptr;
 }
 

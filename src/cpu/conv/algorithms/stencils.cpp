@@ -83,12 +83,12 @@ void run_stencil(const Layer& layer, std::size_t index, const LaneWork& work, fl
   constexpr Index kLeastPrefetchBytes = 1024;
   const Stencil& stencil = kStencils[index];
   const TiledAxis down(stencil, stencil.rows, layer.rows, work.block.rows, work.sources.rows);
-  const TiledAxis across(stencil, stencil.columns, layer.columns, work.block.columns,
-                     work.sources.columns);
+  const TiledAxis across(stencil, stencil.columns, layer.columns, work.block.columns, work.sources.columns);
   const Tensor from(work.from);
   const StencilKernel kernel = stencil_kernel(layer.kernels.isa, index, layer.target_channels, work.to.dtype);
   const auto distance = [&](bool wanted, const Tensor& tensor, Index step) {
-    return wanted && tensor.column == work.channels * tensor.channel ? std::max(step, kLeastPrefetchBytes) : 0;
+    return wanted && tensor.column == work.channels * tensor.channel ? std::max(step, kLeastPrefetchBytes)
+                                                                     : 0;
   };
   std::fill_n(spare, work.channels, 0.0F);
 

@@ -36,7 +36,8 @@ Slabs::Slabs(const Layer& layer, const Panels& panels, Index blocks, int threads
   const auto time = [&](Index parts) {
     const Panel& last = panels[ceil_div(per_group_, parts) - 1];
     return static_cast<double>(ceil_div(whole_tasks * parts, threads)) *
-           (static_cast<double>(last.first_vector + last.vectors) + overhead) * static_cast<double>(most_groups);
+           (static_cast<double>(last.first_vector + last.vectors) + overhead) *
+           static_cast<double>(most_groups);
   };
   time_ = time(1);
   for (Index parts = 2; most_groups == 1 && parts <= std::min<Index>(per_group_, threads); ++parts) {

@@ -24,7 +24,8 @@ Index slab_of(const Layer& layer, int threads) {
   const Index floats = layer.caches.scratch_floats() / (unpacked_chunk(layer) + pixels_of(layer));
   const Index most = std::max<Index>(floats / layer.taps(), 1);
   const Index slabs = round_up(ceil_div(layer.target_channels, most), ceil_div(threads, layer.groups));
-  return std::min(round_up(ceil_div(layer.target_channels, slabs), layer.kernels.lanes), layer.target_channels);
+  return std::min(round_up(ceil_div(layer.target_channels, slabs), layer.kernels.lanes),
+                  layer.target_channels);
 }
 
 class UnpackedTasks {
@@ -158,7 +159,8 @@ class Unpacked final : public Algorithm {
     }
     const double windows = pixels * (4 * vectors + real(10 * layer_.rows.forward.taps + 100));
     const double images = 5 * real(layer_.batch * layer_.rows.target * layer_.columns.target) *
-        (layer_.groups > 1 ? real(ceil_div(layer_.target_channels, lanes)) : real(layer_.target_channels) / real(lanes));
+                          (layer_.groups > 1 ? real(ceil_div(layer_.target_channels, lanes))
+                                             : real(layer_.target_channels) / real(lanes));
     work.moves += real(layer_.groups) * (windows + images);
     // Only the channels are shared among threads.
     if (layer_.groups == 1 && layer_.target_channels <= lanes) work.serial_penalty = 1.5;
@@ -170,9 +172,7 @@ class Unpacked final : public Algorithm {
   [[nodiscard]] std::string describe() const override { return "direct, from the unpacked filter"; }
 
   void pack(const Filter& /*filter*/, float* /*packed*/, const Team& /*team*/) const override {}
-  void run(const Call& call) const override {
-    UnpackedTasks(layer_, call).run();
-  }
+  void run(const Call& call) const override { UnpackedTasks(layer_, call).run(); }
 
  private:
   const Layer& layer_;
@@ -189,13 +189,17 @@ bool covers_its_input(const Layer& layer) {
 }
 
 bool is_one_product_each(const Layer& layer) {
-  return layer.groups > 1 && layer.target_channels == 1 && layer.source_channels == 1 && covers_its_input(layer);
+  return layer.groups > 1 && layer.target_channels == 1 && layer.source_channels == 1 &&
+         covers_its_input(layer);
 }
 
 // More pixels need deeper chunks, to pay for storing the sums.
-Index unpacked_chunk(const Layer& layer) { return std::min<Index>(pixels_of(layer) > 8 ? 32 : 16, layer.source_channels); }
+Index unpacked_chunk(const Layer& layer) {
+  return std::min<Index>(pixels_of(layer) > 8 ? 32 : 16, layer.source_channels);
+}
 
-UnpackedProduct::UnpackedProduct(const Layer& layer, Index pixels, Index row_step, Index held_rows, Index vectors)
+UnpackedProduct::UnpackedProduct(const Layer& layer, Index pixels, Index row_step, Index held_rows,
+                                 Index vectors)
     : tile_(matmul::rowwise_tile(layer.kernels.isa)),
       panels_(1, pixels, tile_),
       sizes_(tile_, {layer.source_channels, pixels}, layer.caches),
@@ -206,7 +210,8 @@ UnpackedProduct::UnpackedProduct(const Layer& layer, Index pixels, Index row_ste
   for (Index v = 0; v < vectors; ++v) offsets_.push_back(v * layer.kernels.lanes);
 }
 
-void UnpackedProduct::run(const float* filter, const float* dy, float* windows, Index window_step, const matmul::Part& part) const {
+void UnpackedProduct::run(const float* filter, const float* dy, float* windows, Index window_step,
+                          const matmul::Part& part) const {
   matmul::multiply({.tile = tile_,
                     .sizes = sizes_,
                     .chunks = chunks_,

@@ -14,15 +14,16 @@ bool is_one_product_each(const Layer& layer);
 // So many rows of the filter are summed from zero.
 Index unpacked_chunk(const Layer& layer);
 
-// The product with its operands exchanged: vectors of the filter's rows on the left, where they lie, and dy on
-// the right, as [source channel][pixel]. It gives a window for each pixel.
+// The product with its operands exchanged: vectors of the filter's rows on the left, where they lie, and dy
+// on the right, as [source channel][pixel]. It gives a window for each pixel.
 class UnpackedProduct {
  public:
   // Memory holds `held_rows` rows of the filter at a time, each of at most `vectors`.
   UnpackedProduct(const Layer& layer, Index pixels, Index row_step, Index held_rows, Index vectors);
 
   [[nodiscard]] Range all_chunks() const { return {0, chunks_.size()}; }
-  void run(const float* filter, const float* dy, float* windows, Index window_step, const matmul::Part& part) const;
+  void run(const float* filter, const float* dy, float* windows, Index window_step,
+           const matmul::Part& part) const;
 
  private:
   matmul::Tile tile_;

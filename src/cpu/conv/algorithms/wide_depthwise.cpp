@@ -4,8 +4,8 @@
 
 #include "core/text.h"
 #include "cpu/conv/algorithms/algorithm.h"
-#include "cpu/conv/kernels/wide_depthwise.h"
 #include "cpu/conv/algorithms/tasks.h"
+#include "cpu/conv/kernels/wide_depthwise.h"
 
 namespace retrograd::cpu::conv {
 namespace {
@@ -34,7 +34,7 @@ class WideDepthwiseTasks {
         strip_(strip_pixels(layer.columns)),
         in_place_(call.epilogue.is_plain() && call.epilogue.target.is_channels_last()),
         kernel_(wide_depthwise_kernel(layer.kernels.isa, layer.columns.forward.taps, strip_,
-                             in_place_ ? call.epilogue.target.dtype : DType::float32)),
+                                      in_place_ ? call.epilogue.target.dtype : DType::float32)),
         slab_(choose_slab()),
         slabs_(ceil_div(layer.groups, slab_)),
         // A strip skips zeros by where it starts, so that depends on the layer alone.
@@ -95,8 +95,7 @@ class WideDepthwiseTasks {
     const Block block{{image, image + 1},
                       piece(number / across_ % down_, rows_, layer_.rows.target),
                       piece(number % across_, columns_, layer_.columns.target)};
-    return {block, piece(task % slabs_, slab_, layer_.groups),
-            sources_of(layer_.rows, block.rows),
+    return {block, piece(task % slabs_, slab_, layer_.groups), sources_of(layer_.rows, block.rows),
             sources_of(layer_.columns, block.columns)};
   }
 
@@ -214,10 +213,11 @@ std::unique_ptr<Algorithm> make_wide_depthwise(const Layer& layer) {
     return !axis.phases.empty() && axis.forward.stride == 1 && axis.forward.dilation == 1;
   };
   const Index taps = layer.columns.forward.taps;
-  const bool fits = layer.groups > 1 && layer.source_channels == 1 && layer.target_channels == 1 && taps % 2 == 1 &&
-                    taps >= kLeastWideTaps && taps <= kMostWideTaps &&
+  const bool fits = layer.groups > 1 && layer.source_channels == 1 && layer.target_channels == 1 &&
+                    taps % 2 == 1 && taps >= kLeastWideTaps && taps <= kMostWideTaps &&
                     layer.rows.forward.taps <= kMostRowTaps;
-  return fits && applies(layer.rows) && applies(layer.columns) ? std::make_unique<WideDepthwise>(layer) : nullptr;
+  return fits && applies(layer.rows) && applies(layer.columns) ? std::make_unique<WideDepthwise>(layer)
+                                                               : nullptr;
 }
 
 }  // namespace retrograd::cpu::conv

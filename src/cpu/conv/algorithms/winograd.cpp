@@ -56,9 +56,7 @@ struct Tiling {
   static constexpr Index kAreaTiles = 16;
 
   Tiling(const Layer& layer, Index tile_size)
-      : size(tile_size),
-        rows(layer.rows, size),
-        columns(layer.columns, size) {}
+      : size(tile_size), rows(layer.rows, size), columns(layer.columns, size) {}
 
   [[nodiscard]] Index points() const { return (size + 2) * (size + 2); }
   [[nodiscard]] Index per_image() const { return rows.grids * columns.grids * rows.tiles * columns.tiles; }
@@ -99,7 +97,8 @@ class WinogradTasks {
         transforms_(winograd_kernels(layer.kernels.isa, tiling.size)),
         lanes_(layer.kernels.lanes),
         tiles_(call.batch * tiling.per_image()),
-        sizes_(layer.tile, {layer.source_channels, panels.group_columns(), tiling.points() * layer.groups}, layer.caches),
+        sizes_(layer.tile, {layer.source_channels, panels.group_columns(), tiling.points() * layer.groups},
+               layer.caches),
         chunks_(layer.source_channels, sizes_.chunk_depth),
         block_(choose_block()),
         slabs_(slabs_for(block_)),
@@ -212,13 +211,15 @@ class WinogradTasks {
   void queue_prefetches(Index task, Prefetcher& prefetcher) const {
     if (call_.epilogue.add || call_.epilogue.gate) {
       const Span channels = layer_.targets_of(panels_, slabs_.panels(task % slabs_.size()));
-      tiling_.for_each_area(block_of(task), Side::targets,
-                            [&](const Area& area) { prefetch_box(call_.epilogue, area.box(channels), prefetcher); });
+      tiling_.for_each_area(block_of(task), Side::targets, [&](const Area& area) {
+        prefetch_box(call_.epilogue, area.box(channels), prefetcher);
+      });
     }
     if (task + 1 == tasks()) return;
     const Span channels = layer_.sources_of(slabs_.groups((task + 1) % slabs_.size()));
-    tiling_.for_each_area(block_of(task + 1), Side::sources,
-                          [&](const Area& area) { prefetch_box(call_.source, area.box(channels), prefetcher); });
+    tiling_.for_each_area(block_of(task + 1), Side::sources, [&](const Area& area) {
+      prefetch_box(call_.source, area.box(channels), prefetcher);
+    });
   }
 
   // The sums of each point overwrite the sources of the point before, which halves the memory in use.
@@ -228,7 +229,8 @@ class WinogradTasks {
     const Index depth = layer_.source_channels;
     Prefetcher prefetcher;
     queue_prefetches(task, prefetcher);
-    prefetcher.spread_over(tiling_.points() * own.size() * depth * tiles / layer_.tile.rows(panels_[own.begin].vectors));
+    prefetcher.spread_over(tiling_.points() * own.size() * depth * tiles /
+                           layer_.tile.rows(panels_[own.begin].vectors));
     for (Index point = 0; point < tiling_.points(); ++point, sums += point_step_) {
       matmul::multiply({.tile = layer_.tile,
                         .sizes = sizes_,
@@ -268,7 +270,7 @@ class WinogradTasks {
   Index tiles_;
   matmul::BlockSizes sizes_;
   matmul::Chunks chunks_;
-  Index block_;   // Tiles in a block.
+  Index block_;  // Tiles in a block.
   Slabs slabs_;
   Index pitch_;  // From a tile to the next, within a point.
   Index point_step_;
@@ -288,7 +290,8 @@ class Winograd final : public Algorithm {
     const double points = real(layer_.batch * tiling_.per_image()) * real(tiling_.points());
     // A group has few panels to share the setting up of a tile.
     const Index setup = layer_.groups > 1 ? 2 * kTileSetupSteps : kTileSetupSteps;
-    const Index vectors = ceil_div(layer_.groups * layer_.source_channels, layer_.kernels.lanes) + panels_.vectors();
+    const Index vectors =
+        ceil_div(layer_.groups * layer_.source_channels, layer_.kernels.lanes) + panels_.vectors();
     Work work = tile_work(panels_, points * real(layer_.source_channels + setup));
     work.moves = points * real(vectors) * kTransformMoves;
     // Each row of so large a filter serves few tiles, so prefetching hides only a quarter of the wait.
@@ -312,8 +315,8 @@ class Winograd final : public Algorithm {
     filter.for_each_piece(panels_, team, [&](const Panel& panel, Range depth, const float* taps) {
       const Index vectors = depth.size() * panel.vectors;
       transform(taps + (flipped ? 8 * vectors * lanes : 0), (flipped ? -vectors : vectors) * lanes,
-                packed + matmul::packed_offset(panel, depth.begin, layer_.source_channels, lanes), point_floats(),
-                vectors);
+                packed + matmul::packed_offset(panel, depth.begin, layer_.source_channels, lanes),
+                point_floats(), vectors);
     });
   }
 

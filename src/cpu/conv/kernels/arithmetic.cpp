@@ -49,7 +49,9 @@ void scale_channels(const conv::Patch& from, const conv::Patch& to, Index pixels
   }
 }
 
-conv::ArithmeticKernels arithmetic_table() { return {kLanes, kRegisters, add_runs, scale_rows, scale_channels}; }
+conv::ArithmeticKernels arithmetic_table() {
+  return {kLanes, kRegisters, add_runs, scale_rows, scale_channels};
+}
 
 }  // namespace
 }  // namespace retrograd::cpu::HWY_NAMESPACE
@@ -58,7 +60,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace retrograd::cpu {
 
-conv::ArithmeticKernels conv::arithmetic_kernels(Isa isa) { return RETROGRAD_FOR_ISA(isa, arithmetic_table)(); }
+conv::ArithmeticKernels conv::arithmetic_kernels(Isa isa) {
+  return RETROGRAD_FOR_ISA(isa, arithmetic_table)();
+}
 
 }  // namespace retrograd::cpu
 #endif

@@ -72,8 +72,8 @@ struct StripRow {
 };
 
 // `count` strips, one below the other. Sum i of a strip takes sources i to i + taps - 1 of each of its rows.
-// Where `group_channels` is above 1, that is done in as many turns, and between them the sums move on to the next lane
-// of their group.
+// Where `group_channels` is above 1, that is done in as many turns, and between them the sums move on to the
+// next lane of their group.
 struct Strips {
   Patch source;
   Index rows;
@@ -109,7 +109,10 @@ StripKernels strip_kernels(Isa isa);
 
 struct Kernels : ArithmeticKernels {
   explicit Kernels(Isa set)
-      : ArithmeticKernels(arithmetic_kernels(set)), isa(set), load(load_kernel(set)), finish(finish_kernel(set)) {}
+      : ArithmeticKernels(arithmetic_kernels(set)),
+        isa(set),
+        load(load_kernel(set)),
+        finish(finish_kernel(set)) {}
 
   Isa isa;
   Load load;

@@ -13,8 +13,8 @@ namespace retrograd::cpu::HWY_NAMESPACE {
 namespace {
 
 using conv::kStencils;
-using conv::StencilTiles;
 using conv::Stencil;
+using conv::StencilTiles;
 
 // How a vector of targets meets the channels of its groups.
 enum class Mixing : std::uint8_t {
@@ -113,12 +113,12 @@ void run_tiles(const StencilTiles& tiles) {
       }
       if (tiles.target_prefetch_bytes != 0) {
         prefetch_lines<kRows, kColumns, T>(tiles.targets.data(), kColumns,
-                                    to + c * kColumns * kElement + tiles.target_prefetch_bytes);
+                                           to + c * kColumns * kElement + tiles.target_prefetch_bytes);
       }
       if (Mix != Mixing::none && tiles.prefetches_next) {
         prefetch_each<kRows * kColumns>(tiles.targets.data(), to + tiles.target_step + c * kElement);
         prefetch_each<kStencil.sources(kRows) * kWidth>(tiles.sources.data(),
-                                                       from + tiles.source_step + c * conv::kFloatBytes);
+                                                        from + tiles.source_step + c * conv::kFloatBytes);
       }
       V sums[kRows * kColumns];
       sum_tile<Which, Mix>(tiles, from + c * conv::kFloatBytes, filter, sums);

@@ -65,9 +65,9 @@ struct StencilTiles {
   Index source_step;  // Bytes from one tile to the next.
   Index target_step;
 
-  const float* filter;  // As [vector][source channel of the group][row][column][lane].
-  Index group_channels;          // Its channels, on either side.
-  Index channels;       // At least a vector. A last, partial vector overlaps the one before.
+  const float* filter;   // As [vector][source channel of the group][row][column][lane].
+  Index group_channels;  // Its channels, on either side.
+  Index channels;        // At least a vector. A last, partial vector overlaps the one before.
   // How many bytes ahead to prefetch memory, or 0. The pixels of a row must then be adjacent.
   Index source_prefetch_bytes;
   Index target_prefetch_bytes;

@@ -65,7 +65,7 @@ HWY_NOINLINE void multiply_strips(const Strips& strips) {
       if (strips.prefetches_sources) {
         const conv::StripRow& last = strips.filter_rows.back();
         prefetch_places<Pixels>(source_at(strips, (u + 1) * strips.row_step + last.row, last.source + c),
-                               bytes(strips.source.column));
+                                bytes(strips.source.column));
       }
       if (strips.prefetches_sums)
         prefetch_places<Pixels>(to + static_cast<std::uintptr_t>(strips.sums.row), step);

@@ -1,5 +1,6 @@
-// A wide depthwise filter over a padded block: a copy of some sources that holds one cache line of channels for each
-// pixel. Every source then lies at a constant distance from one pointer, and none evicts its neighbours.
+// A wide depthwise filter over a padded block: a copy of some sources that holds one cache line of channels
+// for each pixel. Every source then lies at a constant distance from one pointer, and none evicts its
+// neighbours.
 #pragma once
 
 #include <algorithm>

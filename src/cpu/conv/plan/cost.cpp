@@ -29,7 +29,8 @@ double memory_cycles(double floats) { return floats * 0.75; }
 
 double cycles_of(const Work& work) {
   const double busy = work.products * cycles_per_product(work.multiplier) + work.moves;
-  return (std::max(busy, memory_cycles(work.streamed_floats)) + memory_cycles(work.awaited_floats)) * work.serial_penalty;
+  return (std::max(busy, memory_cycles(work.streamed_floats)) + memory_cycles(work.awaited_floats)) *
+         work.serial_penalty;
 }
 
 }  // namespace retrograd::cpu::conv

@@ -13,7 +13,8 @@ namespace {
 
 void pack(const Algorithm& algorithm, const Filter& filter, float* packed, Executor* executor) {
   if (algorithm.packed_floats() == 0) return;
-  algorithm.pack(filter, packed, Team(executor, packing_cycles(algorithm.packed_floats()) / kCyclesPerNanosecond));
+  algorithm.pack(filter, packed,
+                 Team(executor, packing_cycles(algorithm.packed_floats()) / kCyclesPerNanosecond));
 }
 
 // Where groups straddle the vectors that bits are kept by, an image is summed first and finished afterwards.
@@ -41,10 +42,9 @@ void run(const Layer& layer, const Choice& choice, const float* packed, const Co
                            layer.kernels.lanes);
   const Algorithm& algorithm = *choice.algorithm;
   const double arithmetic = cycles_of(algorithm.work()) * real(batch) / real(layer.batch);
-  const Index floats = element_count(source.shape()) +
-                       batch * layer.rows.target * layer.columns.target * layer.groups * layer.target_channels;
-  const Team team(executor, std::max(arithmetic, memory_cycles(real(floats))) /
-                                kCyclesPerNanosecond);
+  const Index floats = element_count(source.shape()) + batch * layer.rows.target * layer.columns.target *
+                                                           layer.groups * layer.target_channels;
+  const Team team(executor, std::max(arithmetic, memory_cycles(real(floats))) / kCyclesPerNanosecond);
   const Tensor tensor(source);
   const Call call{packed, batch, tensor, epilogue, team, filter};
   std::optional<Repeats> repeats;
@@ -64,12 +64,14 @@ std::string describe(const Layer& layer, const Algorithm* algorithm) {
 
 }  // namespace
 
-Plan::Plan(const ConvProblem& problem, Direction direction, const Packer& packer, Executor* executor, Zeros zeros)
+Plan::Plan(const ConvProblem& problem, Direction direction, const Packer& packer, Executor* executor,
+           Zeros zeros)
     : layer_(std::make_unique<Layer>(problem, direction, active_isa())),
       choice_(choose(*layer_, {problem.algorithm, Use::often, zeros})) {
   const Algorithm* const algorithm = choice_.algorithm.get();
   if (algorithm == nullptr) return;
-  packed_ = packer({algorithm->packing_order(), algorithm->packed_floats(), [&](const ConvFilter& filter, float* to) {
+  packed_ = packer(
+      {algorithm->packing_order(), algorithm->packed_floats(), [&](const ConvFilter& filter, float* to) {
          pack(*algorithm, Filter(*layer_, filter), to, executor);
        }});
 }

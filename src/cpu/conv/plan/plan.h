@@ -15,7 +15,8 @@ class Plan {
   // The filter is C_out x C_in/groups x KH x KW in both directions. `dy_scale` is for the backward one.
   Plan(const ConvProblem& problem, Direction direction, const ConvFilter& filter, Executor* executor)
       : Plan(problem, direction, packer_of(filter), executor) {}
-  Plan(const ConvProblem& problem, Direction direction, const Packer& packer, Executor* executor, Zeros zeros = Zeros::few);
+  Plan(const ConvProblem& problem, Direction direction, const Packer& packer, Executor* executor,
+       Zeros zeros = Zeros::few);
 
   // `source` and the epilogue's tensors may hold any number of images.
   void run(const ConstView& source, const Epilogue& epilogue, Executor* executor) const;

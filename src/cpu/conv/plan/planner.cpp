@@ -27,15 +27,18 @@ bool always(const Layer& /*layer*/, const Request& /*request*/) { return true; }
 bool for_one_call(const Layer& /*layer*/, const Request& request) { return request.use == Use::once; }
 
 bool if_allowed(const Layer& /*layer*/, const Request& request) {
-  return request.wanted == ConvAlgorithm::automatic ? environment_allows_winograd() : request.wanted == ConvAlgorithm::winograd;
+  return request.wanted == ConvAlgorithm::automatic ? environment_allows_winograd()
+                                                    : request.wanted == ConvAlgorithm::winograd;
 }
 
 // The sparse tile needs a load for each product. AVX2 cores have as many ports for loads as for products. The
-// others have fewer, or cannot hold a chunk of a panel in their first-level cache. With few pixels or channels,
-// it cannot pay for bringing that chunk there.
+// others have fewer, or cannot hold a chunk of a panel in their first-level cache. With few pixels or
+// channels, it cannot pay for bringing that chunk there.
 bool after_a_relu(const Layer& layer, const Request& request) {
-  const Index pixels = layer.batch * ceil_div(layer.rows.target, layer.rows.target_step) * ceil_div(layer.columns.target, layer.columns.target_step);
-  return request.zeros == Zeros::half && layer.kernels.isa == Isa::avx2 && layer.source_channels >= 64 && pixels >= 32;
+  const Index pixels = layer.batch * ceil_div(layer.rows.target, layer.rows.target_step) *
+                       ceil_div(layer.columns.target, layer.columns.target_step);
+  return request.zeros == Zeros::half && layer.kernels.isa == Isa::avx2 && layer.source_channels >= 64 &&
+         pixels >= 32;
 }
 
 constexpr std::array<Candidate, 9> kCandidates{{
@@ -55,7 +58,8 @@ constexpr std::array<Candidate, 9> kCandidates{{
 std::span<const Candidate> candidates() { return kCandidates; }
 
 void Choice::run(const Layer& layer, const Call& call) const {
-  if (candidate->shortcut_suits != nullptr && candidate->shortcut_suits(layer, call)) return candidate->run_shortcut(layer, call);
+  if (candidate->shortcut_suits != nullptr && candidate->shortcut_suits(layer, call))
+    return candidate->run_shortcut(layer, call);
   algorithm->run(call);
 }
 
@@ -65,11 +69,13 @@ Choice choose(const Layer& layer, const Request& request) {
   double least = 0;
   for (const Candidate& candidate : kCandidates) {
     // A caller who asks for Winograd gets it wherever it applies, whatever the others cost.
-    const bool is_settled = request.wanted == ConvAlgorithm::winograd && best.algorithm && best.candidate->is_winograd;
+    const bool is_settled =
+        request.wanted == ConvAlgorithm::winograd && best.algorithm && best.candidate->is_winograd;
     if ((is_settled && !candidate.is_winograd) || !candidate.is_offered(layer, request)) continue;
     auto algorithm = candidate.make(layer);
     if (!algorithm) continue;
-    const double cycles = cycles_of(algorithm->work()) + (request.use == Use::once ? packing_cycles(algorithm->packed_floats()) : 0);
+    const double cycles = cycles_of(algorithm->work()) +
+                          (request.use == Use::once ? packing_cycles(algorithm->packed_floats()) : 0);
     if (best.algorithm && cycles >= least) continue;
     best = {&candidate, std::move(algorithm)};
     least = cycles;

@@ -63,7 +63,8 @@ class Windows {
         source_(layer, call.source,
                 {image, {0, rows_.source}, {0, columns_.source}, {0, layer.groups * layer.source_channels}},
                 zeros_.data()) {
-    const Box targets{image, {0, rows_.target}, {0, columns_.target}, {0, layer.groups * layer.target_channels}};
+    const Box targets{
+        image, {0, rows_.target}, {0, columns_.target}, {0, layer.groups * layer.target_channels}};
     if (call.epilogue.add) add_ = std::make_unique<Pixels>(layer, call.epilogue.add, targets, zeros_.data());
   }
 

@@ -1,4 +1,5 @@
-// The dense tile: a few rows by a few vectors of columns, summed over a list of segments. The direct, Winograd and scatter convolutions all spend their time here.
+// The dense tile: a few rows by a few vectors of columns, summed over a list of segments. The direct,
+// Winograd and scatter convolutions all spend their time here.
 #include <utility>
 
 #include "cpu/matmul/tile.h"
@@ -17,19 +18,23 @@ using matmul::TileCall;
 
 constexpr int kMostVectors = kRegisters == 32 ? 4 : 3;
 constexpr Index kAccumulators = kRegisters * 3 / 4;
-constexpr int most_rows(int vectors) { return static_cast<int>(matmul::rows_in_tile(kAccumulators, vectors)); }
+constexpr int most_rows(int vectors) {
+  return static_cast<int>(matmul::rows_in_tile(kAccumulators, vectors));
+}
 
 // The steps of depth that a tile unrolls when it takes several panels.
 constexpr Index kJoinedUnroll = 4;
 
-// Steps of depth in one turn of the loop: about four cache lines of the panel, for each one that is prefetched.
+// Steps of depth in one turn of the loop: about four cache lines of the panel, for each one that is
+// prefetched.
 constexpr Index unroll_for(int vectors) { return vectors * kLanes > 32 ? 1 : vectors * kLanes > 16 ? 2 : 4; }
 
 template <int Rows>
 HWY_INLINE void find_rows(const TileCall& call, Index first, const float* (&left)[Rows]) {
   RETROGRAD_UNROLL
   for (int r = 0; r < Rows; ++r)
-    left[r] = static_cast<const float*>(call.left.data) + (call.left.offsets[first + r] + call.segments[0].offset);
+    left[r] =
+        static_cast<const float*>(call.left.data) + (call.left.offsets[first + r] + call.segments[0].offset);
 }
 
 template <int Rows, int Vectors>
@@ -67,7 +72,8 @@ HWY_INLINE void store_tile(V (&sums)[Rows][Vectors], float* base, const Index* o
 
 // Each turn of the loop prefetches `next_chunk`, and moves it on by `next_step` bytes.
 template <int Rows, int Vectors>
-HWY_INLINE void tile(const TileCall& call, Index first, std::uintptr_t& next_chunk, std::uintptr_t next_step) {
+HWY_INLINE void tile(const TileCall& call, Index first, std::uintptr_t& next_chunk,
+                     std::uintptr_t next_step) {
   constexpr Index kColumns = Index{Vectors} * kLanes;
   constexpr Index kUnroll = unroll_for(Vectors);
   V sums[Rows][Vectors];
@@ -91,13 +97,15 @@ HWY_INLINE void tile(const TileCall& call, Index first, std::uintptr_t& next_chu
   for (const matmul::Segment& segment : call.segments) {
     Index depth = segment.depth;
     if constexpr (Vectors == 1) {
-      // This tile loads a value for each multiplication, which leaves no time for counting or indexing. So it unrolls a whole vector of depth, and then moves its pointers.
+      // This tile loads a value for each multiplication, which leaves no time for counting or indexing. So it
+      // unrolls a whole vector of depth, and then moves its pointers.
       if (depth >= kLanes) move_to(segment.offset);
       for (; depth >= kLanes; depth -= kLanes) {
         call.prefetch.queue->advance(kLanes);
         if (call.prefetch.left_distance != 0) {
           RETROGRAD_UNROLL
-          for (int r = 0; r < Rows; ++r) prefetch(left[r], call.prefetch.left_distance * Index{sizeof(float)});
+          for (int r = 0; r < Rows; ++r)
+            prefetch(left[r], call.prefetch.left_distance * Index{sizeof(float)});
         }
         RETROGRAD_UNROLL
         for (Index i = 0; i < kLanes; ++i, panel += kLanes) multiply_add(left, i, panel, sums);
@@ -121,13 +129,13 @@ HWY_INLINE void tile(const TileCall& call, Index first, std::uintptr_t& next_chu
   }
 
   const Index* const offsets = call.sums.offsets + first;
-  if (HWY_LIKELY(call.unused_lanes == 0))
-    return store_tile(sums, call.sums.data, offsets, call.accumulate);
+  if (HWY_LIKELY(call.unused_lanes == 0)) return store_tile(sums, call.sums.data, offsets, call.accumulate);
   store_tile(sums, call.sums.data, offsets, call.accumulate, kLanes - call.unused_lanes);
 }
 
 template <int Rows, int Vectors>
-HWY_NOINLINE void tiles_from(Index first, const TileCall& shared, std::uintptr_t next_chunk, std::uintptr_t next_step) {
+HWY_NOINLINE void tiles_from(Index first, const TileCall& shared, std::uintptr_t next_chunk,
+                             std::uintptr_t next_step) {
   const TileCall call = shared;  // A copy, which the stores cannot alias.
   // Two middling tiles are faster than a full one and a single row, which waits for its own sums.
   for (; call.rows - first >= Rows; first += Rows) {
@@ -135,7 +143,8 @@ HWY_NOINLINE void tiles_from(Index first, const TileCall& shared, std::uintptr_t
     tile<Rows, Vectors>(call, first, next_chunk, next_step);
   }
   if constexpr (Rows > 1) {
-    if (first < call.rows) tiles_from<(Rows > 4 ? 4 : Rows - 1), Vectors>(first, shared, next_chunk, next_step);
+    if (first < call.rows)
+      tiles_from<(Rows > 4 ? 4 : Rows - 1), Vectors>(first, shared, next_chunk, next_step);
   }
 }
 
@@ -143,7 +152,7 @@ HWY_NOINLINE void tiles_from(Index first, const TileCall& shared, std::uintptr_t
 template <int Rows, int Vectors>
 HWY_NOINLINE void tile_across(const TileCall& call, Index first) {
   constexpr Index kColumns = Index{Vectors} * kLanes;
-  
+
   const float* left[Rows];
   find_rows(call, first, left);
   const Index distance = call.prefetch.sums_distance;
@@ -151,7 +160,7 @@ HWY_NOINLINE void tile_across(const TileCall& call, Index first) {
   const Index* const offsets = call.sums.offsets + first;
   const auto* panel = static_cast<const float*>(call.panel);
   auto next_sums = reinterpret_cast<std::uintptr_t>(call.sums.data + offsets[0]) +
-               static_cast<std::uintptr_t>(distance) * sizeof(float);
+                   static_cast<std::uintptr_t>(distance) * sizeof(float);
   for (float *to = call.sums.data, *const end = to + call.panels * kColumns; to != end; to += kColumns) {
     if (distance != 0) {
       RETROGRAD_UNROLL
@@ -166,7 +175,8 @@ HWY_NOINLINE void tile_across(const TileCall& call, Index first) {
     Index k = 0;
     do {
       RETROGRAD_UNROLL
-      for (Index i = 0; i < kJoinedUnroll; ++i, ++k, panel += kColumns) multiply_add(left, k, panel, sums); } while (k != depth);
+      for (Index i = 0; i < kJoinedUnroll; ++i, ++k, panel += kColumns) multiply_add(left, k, panel, sums);
+    } while (k != depth);
     if (HWY_UNLIKELY(call.unused_lanes != 0 && to + kColumns == end))
       return store_tile(sums, to, offsets, false, kLanes - call.unused_lanes);
     store_tile(sums, to, offsets, false);
@@ -186,19 +196,27 @@ void multiply(const TileCall& call) {
   }
   if (call.panels > 1) return tiles_across<most_rows(Vectors), Vectors>(0, call);
   constexpr Index kRowBytes = Vectors * sizeof(V);
-  // The tiles share out the prefetching of the next chunk. Without a need for it, they stay on one cached line.
+  // The tiles share out the prefetching of the next chunk. Without a need for it, they stay on one cached
+  // line.
   auto next_chunk = reinterpret_cast<std::uintptr_t>(call.panel);
   Index next_step = 0;
   if (call.prefetches_right) {
     for (const matmul::Segment& segment : call.segments) next_chunk += segment.depth * kRowBytes;
-    next_step = std::min(kRowBytes * unroll_for(Vectors) / ceil_div(call.rows, most_rows(Vectors)), kCacheLine);
+    next_step =
+        std::min(kRowBytes * unroll_for(Vectors) / ceil_div(call.rows, most_rows(Vectors)), kCacheLine);
   }
   tiles_from<most_rows(Vectors), Vectors>(0, call, next_chunk, next_step);
 }
 
 matmul::Tile dense_descriptor() {
   constexpr Index kDeepestChunk = kRegisters == 32 ? 128 : 256;
-  return {.lanes = kLanes, .most_vectors = kMostVectors, .accumulators = kAccumulators, .deepest_chunk = kDeepestChunk, .chunk_step = kJoinedUnroll, .deepest_joined = kDeepestChunk / 2, .run = multiply<>};
+  return {.lanes = kLanes,
+          .most_vectors = kMostVectors,
+          .accumulators = kAccumulators,
+          .deepest_chunk = kDeepestChunk,
+          .chunk_step = kJoinedUnroll,
+          .deepest_joined = kDeepestChunk / 2,
+          .run = multiply<>};
 }
 
 }  // namespace

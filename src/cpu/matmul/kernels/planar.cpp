@@ -1,5 +1,6 @@
 
-// The planar tile: a strip of rows by a few columns, with vectors along the rows. Each sum has the same terms in the same order as in the dense tile.
+// The planar tile: a strip of rows by a few columns, with vectors along the rows. Each sum has the same terms
+// in the same order as in the dense tile.
 #include "cpu/matmul/tile.h"
 #include "cpu/targets.h"
 
@@ -50,8 +51,7 @@ HWY_NOINLINE void tile(const float* strip, const float* panel, Index panel_step,
 
 // For less than a strip.
 template <int Columns, int Vectors = kVectors>
-void last_tile(const TileCall& call, const float* strip, const float* panel, float* to,
-               Index rows) {
+void last_tile(const TileCall& call, const float* strip, const float* panel, float* to, Index rows) {
   if constexpr (Vectors > 1) {
     if (rows <= Index{Vectors - 1} * kLanes)
       return last_tile<Columns, Vectors - 1>(call, strip, panel, to, rows);
@@ -82,8 +82,7 @@ HWY_INLINE void prefetch_tile(const float* corner, Index step) {
 
 template <int Columns = kRegisters / 4>
 void columns_from(Index first, const TileCall& call) {
-  const auto whole_tile =
-      call.accumulate ? tile<Columns, kVectors, true> : tile<Columns, kVectors, false>;
+  const auto whole_tile = call.accumulate ? tile<Columns, kVectors, true> : tile<Columns, kVectors, false>;
   const auto [offset, depth] = call.segments[0];
   const Index panel_columns = call.vectors * kLanes;
   const Index columns = panel_columns - call.unused_lanes;
@@ -92,7 +91,8 @@ void columns_from(Index first, const TileCall& call) {
   for (; columns - first >= Columns; first += Columns) {
     const float* const panel = static_cast<const float*>(call.panel) + first;
     for (Index i = 0, rows = call.rows; rows > 0; ++i, rows -= kStrip) {
-      const float* const strip = static_cast<const float*>(call.left.data) + call.left.offsets[i] + offset * kStrip;
+      const float* const strip =
+          static_cast<const float*>(call.left.data) + call.left.offsets[i] + offset * kStrip;
       float* const to = call.sums.data + call.sums.offsets[i] + first * step;
       if (rows < kStrip) {
         last_tile<Columns>(call, strip, panel, to, rows);

@@ -1,5 +1,6 @@
 
-// The rowwise tile, for fewer columns than a vector has lanes. It loads whole vectors of the left operand, each at a constant offset, and broadcasts the values of the right one.
+// The rowwise tile, for fewer columns than a vector has lanes. It loads whole vectors of the left operand,
+// each at a constant offset, and broadcasts the values of the right one.
 #include <algorithm>
 
 #include "cpu/matmul/tile.h"
@@ -57,8 +58,7 @@ HWY_INLINE void tile(const TileCall& call, Index column, Index first) {
 template <int Columns, int Rows = most_rows(Columns)>
 HWY_NOINLINE void tiles_from(Index first, Index column, const TileCall& shared) {
   const TileCall call = shared;  // A copy, which the stores cannot alias.
-  for (; call.rows - first >= Rows; first += Rows)
-    tile<Columns, Rows>(call, column, first);
+  for (; call.rows - first >= Rows; first += Rows) tile<Columns, Rows>(call, column, first);
   if constexpr (Rows > 1) {
     if (first < call.rows) tiles_from<Columns, Rows / 2>(first, column, shared);
   }
@@ -75,8 +75,7 @@ void multiply_columns(Index column, Index count, const TileCall& call) {
 // A vector of the panel has one lane, so `vectors` counts its columns.
 void multiply_rowwise(const TileCall& call) {
   const Index most = even_piece(call.vectors, kMostColumns);
-  for (Index c = 0; c < call.vectors; c += most)
-    multiply_columns(c, std::min(most, call.vectors - c), call);
+  for (Index c = 0; c < call.vectors; c += most) multiply_columns(c, std::min(most, call.vectors - c), call);
 }
 
 }  // namespace

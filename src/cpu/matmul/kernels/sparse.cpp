@@ -1,5 +1,6 @@
 
-// The sparse tile. It finds the zeros as it runs, so any left operand gives the right sums. Only a value on the right that is not finite makes a difference: times a zero, it gives 0 and not NaN.
+// The sparse tile. It finds the zeros as it runs, so any left operand gives the right sums. Only a value on
+// the right that is not finite makes a difference: times a zero, it gives 0 and not NaN.
 #include <bit>
 
 #include "cpu/matmul/tile.h"
@@ -21,7 +22,8 @@ constexpr Index kChunkDepth = 64;
 constexpr int kMostVectors = 12;
 constexpr Index kFloatBytes = sizeof(float);
 
-// Bit i says whether value i is other than 0. It compares as integers, which leaves the multipliers free. A NaN counts, and so does -0.
+// Bit i says whether value i is other than 0. It compares as integers, which leaves the multipliers free. A
+// NaN counts, and so does -0.
 HWY_INLINE std::uint64_t nonzeros(const float* values, Index count) {
   std::uint64_t zeros = count < kChunkDepth ? ~std::uint64_t{0} << count : 0;
   RETROGRAD_UNROLL
@@ -44,7 +46,8 @@ HWY_INLINE void prefetch_lines(const float* first) {
 }
 
 template <int Vectors>
-HWY_INLINE void multiply_row(const float* source, std::uint64_t terms, const float* panel, float* to, bool accumulate) {
+HWY_INLINE void multiply_row(const float* source, std::uint64_t terms, const float* panel, float* to,
+                             bool accumulate) {
   V sums[Vectors];
   RETROGRAD_UNROLL
   for (V& sum : sums) sum = zero();
@@ -84,7 +87,8 @@ HWY_NOINLINE void multiply_rows(const TileCall call) {
     if (call.prefetch.next_rows != nullptr)
       prefetch_lines<kColumns>(call.prefetch.next_rows + call.prefetch.next_row_offsets[r]);
     for (Index i = 0; i < lines_per_row; ++i, next_chunk += kCacheLine) prefetch_to_level2(next_chunk);
-    multiply_row<Vectors>(left + call.left.offsets[r], terms, static_cast<const float*>(call.panel), call.sums.data + call.sums.offsets[r], call.accumulate);
+    multiply_row<Vectors>(left + call.left.offsets[r], terms, static_cast<const float*>(call.panel),
+                          call.sums.data + call.sums.offsets[r], call.accumulate);
   }
 }
 
@@ -97,7 +101,12 @@ void multiply_sparse(const TileCall& call) {
 }
 
 matmul::Tile sparse_descriptor() {
-  return {.lanes = kLanes, .most_vectors = kMostVectors, .accumulators = kMostVectors, .deepest_chunk = kChunkDepth, .chunk_step = kChunkDepth, .run = multiply_sparse<>};
+  return {.lanes = kLanes,
+          .most_vectors = kMostVectors,
+          .accumulators = kMostVectors,
+          .deepest_chunk = kChunkDepth,
+          .chunk_step = kChunkDepth,
+          .run = multiply_sparse<>};
 }
 
 }  // namespace
