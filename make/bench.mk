@@ -10,7 +10,7 @@ BENCH_FLAGS ?= --suite all
 bench: python onednn $(call packages,zoo) ## Time every suite beside oneDNN, PyTorch and TensorFlow
 	$(PYTHON) -m retrograd bench --json out/bench.json --chart out/bench.png $(BENCH_FLAGS)
 
-bench-page: python $(call packages,test) ## Put the figures of the last `make bench` into docs/performance.md
+bench-page: python $(call packages,test) ## Put the figures of the last `make bench` into the manual
 	$(PYTHON) bench/update_page.py out/bench.json
 
 # Without oneDNN the benchmark still runs, and says which figures it lacks.
@@ -20,4 +20,4 @@ ifeq ($(INSTALL)$(RETROGRAD_ONEDNN),yes)
 	  echo "note: oneDNN was not installed; that takes micromamba, mamba or conda" >&2
 endif
 
-test-python: onednn
+test-python-rest: onednn

@@ -23,7 +23,7 @@ endef
 
 .PHONY: test-asan test-tsan test-aarch64 test-old-x86 test-long test-rounds test-shapes test-large clang-tools
 
-test: test-asan test-tsan test-old-x86 test-aarch64
+test-all: test-asan test-tsan test-old-x86 test-aarch64
 
 test-asan: clang-tools $(call packages,build) ## Run the C++ tests under the address and undefined-behavior sanitizers
 	$(call build_tests,asan,$(CLANG))

@@ -4,7 +4,7 @@ FUZZERS := c_api directml tensorflow
 
 .PHONY: test-install test-fuzz
 
-test: test-install test-fuzz
+test-all: test-install test-fuzz
 lint-cpp: clang-tools
 
 test-install: configure $(call packages,test) ## Install in each documented way, and run the examples there

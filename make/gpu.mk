@@ -1,4 +1,4 @@
-# The GPU back end. `make test` checks it without a GPU, and `make gpu-check` on one; see docs/gpu.md.
+# The GPU back end. `make test-gpu` checks it without a GPU, and `make gpu-check` on one; see docs/gpu.md.
 GPU ?= cuda
 GPU_BUILD := $(BUILD)/tests/gpu
 GPU_TESTS := $(GPU_BUILD)/retrograd_gpu_tests --gtest_brief=1
@@ -12,8 +12,8 @@ VENDOR_FLAGS = -std=c++20 -Wall -Wextra -Werror -isystem $(NVIDIA)/cu13/include
 
 .PHONY: gpu-tools gpu-test-program test-gpu test-opencl test-oclgrind test-nvrtc test-cuda gpu-check bench-tiling
 
-test: test-gpu
-test-python: gpu-tools $(EMULATOR)/libcuda.so.1
+test-all: test-gpu
+test-python-rest: gpu-tools $(EMULATOR)/libcuda.so.1
 lint-cpp: gpu-tools
 TIDY_FLAGS += -isystem$(NVIDIA)/cu13/include
 

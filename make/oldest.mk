@@ -9,7 +9,7 @@ OLDEST_TESTS := $(addprefix tests/python/test_compile,.py _hooks.py _transforms.
 
 .PHONY: test-oldest-pytorch
 
-test: test-oldest-pytorch
+test-all: test-oldest-pytorch
 
 ifeq ($(INSTALL),yes)
 # conda-forge's PyTorch needs the C++ library beside it, and a process keeps whichever it loads first.

@@ -168,3 +168,34 @@ def test_the_outputs_of_batch_norm_cannot_be_one_array():
     with pytest.raises(ValueError, match=r"dbias.*overlap.*dscale"):
         retrograd.batch_norm_grad(dy, dy, ONES, ONES, ONES, out=(None, both, both))
     assert not both.any()
+
+
+@pytest.mark.parametrize(
+    ("x", "detail"),
+    [
+        (torch.ones(2, 2, dtype=torch.int64), "int64"),
+        (torch.ones(2, 2).to_sparse(), "dense"),
+        (torch.ones(2, 2).to_mkldnn(), "dense"),
+        (torch.ones(2, 2, device="meta"), "meta"),
+    ],
+)
+def test_a_tensor_that_cannot_be_read_is_named_before_anything_is_written(x, detail):
+    dx = np.full((2, 2), 7, "f")
+    with pytest.raises(TypeError, match=f"^relu_grad: .*x.*{detail}"):
+        retrograd.relu_grad(np.ones((2, 2), "f"), x, out=dx)
+    assert (dx == 7).all()
+
+
+def test_a_tensor_beyond_memory_is_an_error_that_leaves_the_library_usable():
+    with pytest.raises(MemoryError, match="16777216x16777216"):
+        retrograd.resample_grad(torch.ones(1, 1), (2**24, 2**24))
+    assert retrograd.resample_grad(torch.ones(1, 1), (1, 2)).tolist() == [[1, 0]]
+
+
+def test_a_tensor_without_memory_of_its_own_is_refused():
+    freed = torch.ones(4)
+    freed.untyped_storage().resize_(0)
+    with pytest.raises((TypeError, ValueError), match="relu_grad: dy"):
+        retrograd.relu_grad(freed, torch.ones(4))
+    with pytest.raises((TypeError, ValueError), match="relu_grad: dy"):
+        torch.vmap(retrograd.relu_grad)(torch.ones(2, 4), torch.ones(2, 4))

@@ -24,7 +24,7 @@ needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch
 def test_dlpack_arrays_run_on_the_emulated_driver(skip_outside_ci):
     emulator = Path(__file__).parents[2] / "build/dev/tests/gpu/emulator"
     if not (emulator / "libcuda.so.1").exists():
-        skip_outside_ci("the emulated CUDA driver is not built; `make test-python` builds it")
+        skip_outside_ci("the emulated CUDA driver is not built; `make test-python-rest` builds it")
     program = Path(__file__).with_name("cuda_arrays.py")
     subprocess.run([sys.executable, program], env=os.environ | {"LD_LIBRARY_PATH": str(emulator)}, check=True)
 

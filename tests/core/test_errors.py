@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import retrograd
 
@@ -56,10 +55,6 @@ MISTAKES = {
         ("x", np.zeros(DY.shape, "f4,i1")["f0"], ValueError, "bytes"),
         ("x", np.frombuffer(bytes(145), "f", offset=1).reshape(DY.shape), ValueError, "aligned"),
         ("x", np.ma.masked_array(DY, DY > 0), TypeError, "mask"),
-        ("x", torch.ones(DY.shape, dtype=torch.int64), TypeError, "int64"),
-        ("x", torch.ones(DY.shape).to_sparse(), TypeError, "dense"),
-        ("x", torch.ones(DY.shape).to_mkldnn(), TypeError, "dense"),
-        ("x", torch.ones(DY.shape, device="meta"), TypeError, "meta"),
         ("nan", "keep", ValueError, "keep"),
     ],
     "batch_norm_grad": [
@@ -103,20 +98,11 @@ def test_a_mistake_is_named(operator, name, value, error, detail):
     assert (dx == 7).all()
 
 
-@pytest.mark.parametrize("dy", [ones(1, 1), torch.ones(1, 1)], ids=["numpy", "torch"])
-def test_a_result_beyond_memory_is_an_error_that_leaves_the_library_usable(dy):
+def test_a_result_beyond_memory_is_an_error_that_leaves_the_library_usable():
+    dy = ones(1, 1)
     with pytest.raises(MemoryError, match="16777216x16777216"):
         retrograd.resample_grad(dy, (2**24, 2**24))
     assert retrograd.resample_grad(dy, (1, 2)).tolist() == [[1, 0]]
-
-
-def test_a_tensor_without_memory_of_its_own_is_refused():
-    freed = torch.ones(4)
-    freed.untyped_storage().resize_(0)
-    with pytest.raises((TypeError, ValueError), match="relu_grad: dy"):
-        retrograd.relu_grad(freed, torch.ones(4))
-    with pytest.raises((TypeError, ValueError), match="relu_grad: dy"):
-        torch.vmap(retrograd.relu_grad)(torch.ones(2, 4), torch.ones(2, 4))
 
 
 @pytest.mark.parametrize(("count", "error"), [(0, ValueError), (2**40, ValueError), ("2", TypeError)])
