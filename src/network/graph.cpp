@@ -49,4 +49,15 @@ std::vector<int> Graph::count_readers() const {
   return readers;
 }
 
+ConstView as_image(const ConstView& view) {
+  const int rank = view.rank();
+  Strides strides{view.strides()[0], view.strides()[1], 1, rank > 3 ? view.strides()[rank - 1] : 1};
+  Index rows = 1;
+  for (int axis = rank > 3 ? rank - 2 : rank - 1; axis >= 2; rows *= view.shape()[axis--]) {
+    if (rows == 1) strides[2] = view.strides()[axis];
+    if (view.shape()[axis] > 1 && view.strides()[axis] != rows * strides[2]) return view;
+  }
+  return {view.data(), view.dtype(), as_image(view.shape()), strides};
+}
+
 }  // namespace retrograd::network

@@ -87,12 +87,17 @@ struct Graph {
   std::array<Pass, 2> passes;
 };
 
-// With axes of size 1 at the end, up to N x C x H x W.
-inline Dims as_image(const Dims& dims) {
-  Dims image{1, 1, 1, 1};
-  for (int axis = 0; axis < std::min(dims.rank(), image.rank()); ++axis) image[axis] = dims[axis];
+// N x C x H x W. Missing axes have size 1, and with more than four, all between C and the last count as H.
+inline Shape as_image(const Shape& shape) {
+  Shape image{1, 1, 1, 1};
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    image[axis < 3 ? axis : axis + 1 < shape.rank() ? 2 : 3] *= shape[axis];
+  }
   return image;
 }
+
+// The same for a view. One whose rows would not be evenly spaced is returned as it is.
+ConstView as_image(const ConstView& view);
 
 inline Shape with_batch(Shape shape, Index batch) {
   shape[0] = batch;

@@ -91,7 +91,7 @@ TEST(Conv, ChoosesByTheKindOfLayer) {
     EXPECT_TRUE(uses({{4, 1, 1, 64000}, {402, 1, 1, 400}, {.stride = {160, 160}}}, "over taps and channels"));
     EXPECT_TRUE(uses({{1, 3, 512, 512}, {3, 1, 1, 11}, {.groups = 3}}, "along the rows"));
     EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 3, 3}, {.groups = 96}}, "stencil"));
-    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 7, 7}, {.groups = 96}}, "sheets"));
+    EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 7, 7}, {.groups = 96}}, "padded blocks"));
     EXPECT_TRUE(uses({{8, 96, 28, 28}, {96, 1, 3, 3}, {.dilation = {2, 2}, .groups = 96}}, "direct, strips"));
   });
 }

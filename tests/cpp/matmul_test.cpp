@@ -37,16 +37,16 @@ void check_product(const matmul::Tile& tile, Index depth, Index columns, Random&
     left_rows.push_back(r * groups * depth);
     sum_rows.push_back(r * panels.all_columns());
   }
-  multiply({.tile = tile,
-            .sizes = sizes,
-            .chunks = matmul::Chunks(depth, sizes.chunk_depth),
-            .left = {left.data(), left_rows.data()},
-            .left_group_step = depth,
-            .right = pack(tile, matrix, panels, {0, panels.size()}, memory.data()),
-            .panels = {0, panels.size()},
-            .sums = {sums.data(), sum_rows.data()},
-            .sums_are_padded = true},
-           rows);
+  matmul::multiply({.tile = tile,
+                    .sizes = sizes,
+                    .chunks = matmul::Chunks(depth, sizes.chunk_depth),
+                    .left = {left.data(), left_rows.data()},
+                    .left_group_step = depth,
+                    .right = pack(tile, matrix, panels, {0, panels.size()}, memory.data()),
+                    .panels = {0, panels.size()},
+                    .sums = {sums.data(), sum_rows.data()},
+                    .sums_are_padded = true},
+                   rows);
 
   for (Index i = 0; i < rows * groups * columns; ++i) {
     const Index r = i / columns / groups;

@@ -85,6 +85,15 @@ TEST_F(Passes, ViewsOfAnyRankHaveAGradient) {
   EXPECT_EQ(run(kBackward, {1, 2, 3, 4, 5, 6})[0], (std::vector<float>{0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6}));
 }
 
+TEST_F(Passes, AKernelReadsAViewOfFiveAxesInAnyOrder) {
+  const ValueId x = input({1, 2, 4, 1});
+  const ValueId turned =
+      add(network::Permute::swapping(2, 3, 5), {add(network::Reshape{{1, 2, 2, 2, 1}}, {x})});
+  compile(add(network::Reshape{{1, 8}}, {relu(add(network::Add{}, {turned, turned}))}), {x});
+  EXPECT_EQ(run(kForward, counting(8))[0], (std::vector<float>{0, 4, 2, 6, 8, 12, 10, 14}));
+  EXPECT_EQ(run(kBackward, {9, 1, 2, 3, 4, 5, 6, 7})[0], (std::vector<float>{0, 4, 2, 6, 8, 12, 10, 14}));
+}
+
 TEST_F(Passes, ViewsMoveNothing) {
   const ValueId x = input({1, 4, 2, 3});
   const ValueId half = add(network::Slice{1, 2, 2}, {relu(x)});
@@ -113,7 +122,7 @@ TEST_F(Passes, GiveTheGradientOfAnyValue) {
 TEST_F(Passes, DeriveNothingBelowTheWantedValues) {
   const ValueId inner = square(square(input({1, 2})));
   compile(square(inner), {inner});
-  EXPECT_EQ(kernels(kBackward), (Names{"multiply", "multiply"}));
+  EXPECT_EQ(kernels(kBackward), (Names{"copy", "multiply", "multiply"}));  // The copy is of the caller's dy.
 }
 
 TEST_F(Passes, FuseSumsAndActivationsInBothDirections) {

@@ -108,6 +108,15 @@ TEST(GpuDepthwise, MatchesTheReferenceOnAnyGeometry) {
   });
 }
 
+// The taps of a phase then lie several rows of dy apart, so the window of rows cannot slide.
+TEST(GpuDepthwise, DilatedRowsMatchTheReference) {
+  for_each_round(12, [](Random& random) {
+    const Layer layer{
+        {1, 6, 17, 5}, {6, 1, 3, 2}, {.stride = {random.between(1, 2), 1}, .dilation = {3, 1}, .groups = 6}};
+    expect_layer(layer, DType::float32, std::nullopt, random);
+  });
+}
+
 TEST(GpuConv, EveryTileGivesTheSameBits) {
   Random random;
   Tensor dy(DType::float32, {2, 40, 9, 9}, Layout::channels_last);

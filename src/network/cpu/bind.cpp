@@ -92,10 +92,6 @@ Executable bind(Program program, Index images, ConvAlgorithm algorithm, FilterSt
       const Index usual = stage.takes_microbatch ? std::clamp<Index>(images, 1, kMicrobatch) : 1;
       for (std::size_t i = stage.begin; i < stage.end; ++i) {
         const Node& node = nodes[i];
-        if (const Shape result = graph.shape(node.results[0]); result.rank() > 4) {
-          Checker("Network.prepare")
-              .fail(node.layer->name(), " gives ", result, ", but only a view may have over 4 axes");
-        }
         has_zeros[node.results[0]] = leaves_zeros(node.store);
         const bool follows_relu = !node.inputs.empty() && has_zeros[node.inputs[0]];
         const Binding binding{graph, node, usual, follows_relu, algorithm, filters, executor};

@@ -12,6 +12,16 @@ namespace {
 namespace conv = cpu::conv;
 namespace product = cpu::product;
 
+// Row `y` of a source with more than four axes, as an image in which all rows are that one.
+ConstView row_of(const ConstView& source, Index y) {
+  const int last = source.rank() - 1;
+  const Strides& strides = source.strides();
+  Shape rows = source.shape();
+  rows[0] = rows[1] = rows[last] = 1;
+  return {static_cast<const float*>(source.data()) + offset_of(y, rows, strides), as_image(source.shape()),
+          Strides{strides[0], strides[1], 0, strides[last]}};
+}
+
 // Lays the sources side by side along the channels. They may have any layout.
 Kernel side_by_side(const Affine& after, const Binding& binding) {
   const conv::Load load = conv::load_kernel(cpu::active_isa());
@@ -23,7 +33,8 @@ Kernel side_by_side(const Affine& after, const Binding& binding) {
     Index channel = 0;
     for (const ConstView& source : piece.operands.sources) {
       box.channels = {0, source.shape()[1]};
-      load(conv::Tensor(source), box, sums.at(0, 0, channel));
+      load(conv::Tensor(source.rank() > 4 ? row_of(source, box.rows.first) : source), box,
+           sums.at(0, 0, channel));
       channel += box.channels.count;
     }
     if (scale.empty()) return;

@@ -12,7 +12,8 @@
 
 namespace retrograd::network {
 
-// One call of a kernel. The views have four axes.
+// One call of a kernel. The views have four axes, unless `as_image` could not give them that. Only a copy or
+// a concatenation gets such a source.
 struct Operands {
   Index images;
   std::span<const ConstView> sources;

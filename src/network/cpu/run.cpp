@@ -42,13 +42,15 @@ struct Frame {
   }
 
   [[nodiscard]] ConstView view(ValueId value) const {
-    const Shape shape = with_batch(as_image(executable.program.graph.shape(value)), images.size());
+    const Shape shape = with_batch(executable.program.graph.shape(value), images.size());
     if (const std::optional<Strided>& own = executable.program.placements[value].strided) {
-      return {reinterpret_cast<const float*>(address(value)) + own->offset, shape, as_image(own->strides)};
+      return as_image(
+          ConstView(reinterpret_cast<const float*>(address(value)) + own->offset, shape, own->strides));
     }
     const Slot& slot = slot_of(value);
     const ConstView& all = (slot.home == Home::input ? batch.inputs : batch.outputs)[slot.place];
-    return {static_cast<const float*>(all.data()) + images.begin * all.strides()[0], shape, all.strides()};
+    return {static_cast<const float*>(all.data()) + images.begin * all.strides()[0], as_image(shape),
+            all.strides()};
   }
 
   [[nodiscard]] const Slot& slot_of(ValueId value) const {

@@ -19,7 +19,7 @@ struct Conv {
     }
     check_per_channel(check, {"bias", bias}, filter.shape()[0]);
     if (options.dy_scale) check.fail("dy_scale is given, but a network takes it as a batch_norm layer");
-    filter = {filter.data(), filter.dtype(), as_image(filter.shape()), as_image(filter.strides())};
+    filter = as_image(filter);
   }
 
   [[nodiscard]] Types results(const Checker& check, const Shapes& inputs) const {

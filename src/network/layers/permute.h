@@ -13,7 +13,7 @@ struct Permute {
   // Exchanges two axes of a value with this rank.
   static Permute swapping(int first, int second, int rank) {
     const std::array<Index, kMaxRank> in_order{0, 1, 2, 3, 4, 5, 6, 7};
-    Dims order(std::span(in_order).first(rank));
+    Dims order(std::span<const Index>(in_order.data(), rank));
     std::swap(order[first], order[second]);
     return {order};
   }

@@ -56,6 +56,9 @@ class Layouts {
         if (graph_.values[input].element == Element::float32) input = channels_last(input);
       }
     }
+    // A store steps evenly from row to row, which a view of more than four axes may not allow.
+    if (node.store.add && graph_.shape(*node.store.add).rank() > 4)
+      node.store.add = channels_last(*node.store.add);
     own(node.results[0], Layout::channels_last);
     graph_.passes[direction_].nodes.push_back(std::move(node));
   }

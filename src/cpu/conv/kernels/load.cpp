@@ -3,6 +3,7 @@
 
 #include "cpu/conv/kernels/kernels.h"
 #include "cpu/conv/kernels/wide_depthwise.h"
+#include "cpu/matmul/tile.h"
 #include "cpu/targets.h"
 
 #define HWY_TARGET_INCLUDE "cpu/conv/kernels/load.cpp"
@@ -123,10 +124,10 @@ HWY_INLINE void load_typed(Tensor from, Index rows, Index pixels, Index channels
   if (from.is_channels_last() && from.column == channels * kElement && to.column == channels) {
     channels *= std::exchange(pixels, 1);
   }
-  constexpr Index kBand = conv::kBandVectors * kLanes;
+  constexpr Index kStrip = matmul::kPlanarVectors * kLanes;
   auto* copy = copy_rows<copy_pixels<T, true>>;
   if (channels == conv::kBlockChannels) copy = copy_rows<copy_lines<T, conv::kBlockChannels>>;
-  if (channels == kBand) copy = copy_rows<copy_lines<T, kBand>>;
+  if (channels == kStrip) copy = copy_rows<copy_lines<T, kStrip>>;
   if (!from.is_channels_last()) {
     copy = from.column == kElement ? fastest_transposition<T>(from, pixels, channels, to)
                                    : copy_rows<copy_pixels<T, false>>;

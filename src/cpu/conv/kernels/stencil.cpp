@@ -1,5 +1,6 @@
 #include "cpu/conv/kernels/stencil.h"
 
+#include "cpu/conv/tensor.h"
 #include "cpu/prefetcher.h"
 #include "cpu/targets.h"
 
