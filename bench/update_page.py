@@ -1,4 +1,4 @@
-"""Put the figures of `retrograd bench --json` into docs/performance.md, and draw its chart.
+"""Write docs/benchmarks.md and its chart from the results of `retrograd bench --json`.
 
     python bench/update_page.py out/bench.json [MORE.json ...]
 
@@ -15,8 +15,13 @@ from retrograd.bench import chart, report
 from retrograd.bench.results import ONEDNN, OURS, SuiteResult
 from retrograd.bench.suites import SUITES
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-BEGIN, END = "<!-- bench/update_page.py writes from here -->", "<!-- to here -->"
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+INTRODUCTION = """# Benchmark results
+
+`make bench bench-page` writes this page. [Performance](performance.md) has the method.
+
+A ratio "vs" a peer is the peer's time over ours, so more is better. The floor is the least that the project
+accepts (the most, with `<=`), and the goal is what it aims for."""
 # The limits are measured, so they differ a little between the runs on one machine.
 FIXED_FACTS = "CPU", "instruction set", "threads", "retrograd", "oneDNN", "PyTorch"
 CHARTED = (
@@ -52,12 +57,13 @@ def load(paths: Sequence[Path]) -> tuple[dict[str, str], list[SuiteResult]]:
 
 
 def sections(facts: dict[str, str], results: list[SuiteResult], chart_name: str) -> Iterator[str]:
-    """Yield the generated part of the page, a paragraph at a time."""
+    """Yield the page, a paragraph at a time."""
+    yield INTRODUCTION
     yield report.tabulate_cells([facts], "pipe")
     yield f"![Speedups over the peers, with their floors]({chart_name})"
     yield report.count_floors(figure for result in results for figure in result.figures)
     for result in results:
-        yield f"### {result.title} (`{result.name}`)"
+        yield f"## {result.title} (`{result.name}`)"
         if result.figures:
             yield report.tabulate_cells([report.figure_cells(figure) for figure in result.figures], "pipe")
         yield report.busy_warning(result)
@@ -86,17 +92,11 @@ def layers(result: SuiteResult) -> Iterator[str]:
 
 
 def update(page: Path, paths: Sequence[Path]) -> None:
-    """Replace what stands between the page's two marks."""
+    """Write the page, and its chart beside it."""
     facts, results = load(paths)
-    head, _, rest = page.read_text().partition(BEGIN)
-    _, end, tail = rest.partition(END)
-    if not end:
-        raise ValueError(f"{page} lacks the marks {BEGIN} and {END}")
     picture = page.with_suffix(".svg")
     chart.draw([result for result in results if result.name in CHARTED], facts, picture)
-    page.write_text(
-        "\n\n".join(filter(None, [head + BEGIN, *sections(facts, results, picture.name), END + tail]))
-    )
+    page.write_text("\n\n".join(filter(None, sections(facts, results, picture.name))) + "\n")
 
 
 def main() -> None:

@@ -57,16 +57,21 @@ void Team::run_erased(Index tasks, Index scratch_bytes, const void* context, Cal
   }
 
   const FloatMode callers_mode = current_float_mode();
+  Job job;
   const auto work = [&](int worker) {
     const ScopedFloatMode mode(callers_mode);
     auto* memory = reinterpret_cast<std::byte*>(share_of(worker) + 1);
     for (int step = 0; step < workers; ++step) {
       Share& share = *share_of((worker + step) % workers);
       const auto take = [&share] { return share.next.fetch_add(1, std::memory_order_relaxed); };
-      for (Index task = take(); task < share.end; task = take()) call(context, task, memory);
+      for (Index task = take(); task < share.end; task = take()) {
+        call(context, task, memory);
+        if (job.after_task) job.after_task();
+      }
     }
   };
-  executor_->parallel_for(workers, std::cref(work));
+  job.work = std::cref(work);
+  executor_->parallel_for(workers, std::ref(job));
 }
 
 }  // namespace retrograd

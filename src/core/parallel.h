@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 
 #include "core/index.h"
 #include "retrograd/executor.h"
@@ -41,6 +42,15 @@ class Team {
 
   Executor* executor_;
   int size_ = 1;
+};
+
+// The function that a team hands to its executor refers to a Job. The benchmark's simulated executor finds it
+// there, and sets `after_task` to time each task.
+struct Job {
+  void operator()(int worker) const { work(worker); }
+
+  std::function<void(int)> work;
+  std::function<void()> after_task;
 };
 
 // For tests: while one lives, every team in the process has all its executor's threads, whatever the cost.

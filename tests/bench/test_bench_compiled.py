@@ -12,7 +12,7 @@ from retrograd.bench import zoo
 from retrograd.bench.results import OURS, Failed, Figure, Table
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Workload
-from retrograd.bench.suites import compiled, startup
+from retrograd.bench.suites import contest, models, startup
 from retrograd.bench.zoo import builders
 
 BRIEF = Settings(Workload([], [], []), threads=1, seconds=0.001, peers=("PyTorch",))
@@ -39,9 +39,9 @@ class InProcess:
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    for suites in (compiled, startup):
+    for suites in (models, startup):
         monkeypatch.setattr(suites, "frozen_model", small_model)
-    monkeypatch.setattr(compiled, "IMAGE", (3, 32, 32))
+    monkeypatch.setattr(models, "SIDE", 32)
     monkeypatch.setattr(startup, "Worker", InProcess)
     monkeypatch.setattr(startup, "_PROCESSES", 1)
 
@@ -53,37 +53,40 @@ def of_kind(kind, findings):
 @pytest.mark.parametrize(
     ("suite", "floors"),
     [
-        (compiled.classifiers, [1.85, 1.6, 2.8]),
-        (compiled.lpips, [2.3]),
-        (startup.first_calls, [6, 4, 6, 4]),
-        (startup.refresh, [1]),
+        ("compile", [1.85, 1.6, 2.8]),
+        ("accelerate", [1.5, 1.3, 2.0, 2.5]),
+        ("lpips", [2.3]),
+        ("first-call", [6, 4, 6, 4]),
+        ("refresh", [1]),
     ],
 )
 def test_a_suite_passes_its_checks_and_measures_each_floor(suite, floors):
-    assert [figure.floor for figure in of_kind(Figure, suite(BRIEF)) if figure.value is not None] == floors
+    assert [
+        figure.floor for figure in of_kind(Figure, contest.run(suite, BRIEF)) if figure.value is not None
+    ] == floors
 
 
-@pytest.mark.parametrize("suite", [compiled.classifiers, startup.first_calls, startup.refresh])
+@pytest.mark.parametrize("suite", ["compile", "first-call", "refresh"])
 def test_a_wrong_gradient_gives_no_figure(suite, monkeypatch):
     backward = _native.network_backward
     monkeypatch.setattr(
         _native, "network_backward", lambda *given: tuple(dx.neg_() for dx in backward(*given))
     )
     with pytest.raises(Failed, match="the error is"):
-        next(suite(BRIEF))
+        next(contest.run(suite, BRIEF))
 
 
 @pytest.mark.filterwarnings("ignore:.*refresh")
 def test_a_refresh_that_does_nothing_is_not_timed(monkeypatch):
     monkeypatch.setattr(retrograd.torch.Accelerated, "refresh", lambda self: None)
     with pytest.raises(Failed, match="the error is"):
-        next(startup.refresh(BRIEF))
+        next(contest.run("refresh", BRIEF))
 
 
 def test_the_zoo_takes_the_faster_layout_and_holds_its_worst_model_to_the_floor(monkeypatch):
     times = iter([(1.0, 3.0, 2.0), (4.0, 3.0)])
-    monkeypatch.setattr(compiled.timing, "race", lambda calls, _: dict(zip(calls, next(times), strict=True)))
-    findings = list(compiled.every_model(replace(BRIEF, net_patterns=("dcgan*", "ecg*"), batch=1)))
+    monkeypatch.setattr(models.timing, "race", lambda calls, _: dict(zip(calls, next(times), strict=True)))
+    findings = list(contest.run("zoo", replace(BRIEF, net_patterns=("dcgan*", "ecg*"), batch=1)))
     assert [list(table.rows[0].seconds) for table in of_kind(Table, findings)] == [
         [OURS, "eager channels-first", "eager channels-last"],
         [OURS, "eager channels-first"],

@@ -1,5 +1,6 @@
 import itertools
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,10 +8,11 @@ import torch
 
 import retrograd
 from retrograd.bench import checks, machine, report, timing
+from retrograd.bench.drawn import drawn_layers
 from retrograd.bench.results import Failed, Figure, Row, SuiteResult, Table, Unavailable
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Activation, Layer, Resize, Workload
-from retrograd.bench.suites import models, peers, streaming, variants
+from retrograd.bench.suites import contest, many_cores, memory, models
 from retrograd.bench.worker import Worker
 
 WORKLOAD = Workload([Layer(4, 5, 5, 4, 3, 3)], [Activation(1, 2, 3, 4)], [Resize(1, 2, 3, 4, 6, 8)])
@@ -117,32 +119,68 @@ def test_a_gradient_of_zeros_proves_nothing():
 @pytest.mark.parametrize(
     ("suite", "owner", "function"),
     [
-        (peers.channels_last, retrograd.ConvInputGrad, "__call__"),
-        (variants.sixteen_bit, retrograd.ConvInputGrad, "__call__"),
-        (variants.fusion, retrograd, "relu_grad"),
-        (streaming.relu, retrograd, "relu_grad"),
-        (streaming.batch_norm, retrograd, "batch_norm_grad"),
-        (streaming.resample, retrograd, "resample_grad"),
+        ("channels-last", retrograd.ConvInputGrad, "__call__"),
+        ("16-bit", retrograd.ConvInputGrad, "__call__"),
+        ("fusion", retrograd, "relu_grad"),
+        ("relu", retrograd, "relu_grad"),
+        ("batch-norm", retrograd, "batch_norm_grad"),
+        ("resample", retrograd, "resample_grad"),
     ],
 )
 def test_a_kernel_that_does_nothing_is_not_timed(monkeypatch, suite, owner, function):
     monkeypatch.setattr(owner, function, lambda *_, **__: None)
     with pytest.raises(Failed, match="the error is"):
-        next(suite(TINY))
+        next(contest.run(suite, TINY))
 
 
 @pytest.mark.parametrize(
     ("suite", "floors"),
     [
-        (streaming.relu, [0.95, 1.2]),
-        (streaming.batch_norm, [1.5, 1.2] * 2),
-        (streaming.resample, [1.2, 2.5] * 2 + [2.0, 2.5] * 2),
-        (models.enable, [1.15] * 2),
+        ("relu", [0.95, 1.2]),
+        ("batch-norm", [1.5, 1.2] * 2),
+        ("resample", [1.2, 2.5] * 2 + [2.0, 2.5] * 2),
+        ("enable", [1.15] * 2),
     ],
 )
 def test_a_suite_passes_its_checks_and_measures_each_floor(suite, floors):
-    figures = [finding for finding in suite(TINY) if isinstance(finding, Figure)]
+    figures = [finding for finding in contest.run(suite, TINY) if isinstance(finding, Figure)]
     assert [figure.floor for figure in figures if figure.value > 0] == floors
+
+
+@pytest.mark.parametrize(("long_race", "worst"), [(3.0, 1.5), (0.25, 0.25)])
+def test_the_worst_call_is_that_of_a_longer_race_even_if_that_is_worse(monkeypatch, long_race, worst):
+    def race(peer_seconds, seconds):
+        peer_seconds = long_race if peer_seconds == 0.5 and seconds > 0.2 else peer_seconds
+        return Row(str(peer_seconds), {"ours": 1.0 if peer_seconds > 1e-3 else 1e-3, "peer": peer_seconds})
+
+    # The last is the slowest beside its peer, but too short to count.
+    shapes = [2.0, 0.5, 1.5, 4.0, 4.0, 1e-5]
+    source = [contest.Contest("field", shapes, race, [("ours", "peer")], is_network=False)]
+    monkeypatch.setattr("retrograd.bench.suites.layers.drawn", lambda _: source)
+    *_, figure = contest.run("cliffs", replace(TINY, seconds=1.0))
+    assert (figure.name, figure.value, figure.floor) == ("worst call", worst, 0.8)
+
+
+def test_drawn_layers_pass_their_checks_in_both_layouts():
+    layer = min(drawn_layers(0), key=lambda each: each.flops)
+    table, *_ = contest.run("cliffs", replace(TINY, net_patterns=(layer.net,), layer_pattern=str(layer)))
+    assert {row.name.rpartition(", ")[2] for row in table.rows} == {"channels-first", "channels-last"}
+
+
+def test_a_simulated_region_lasts_as_long_as_its_busiest_worker():
+    assert many_cores.span([1, 1, 1], workers=2) == 2
+    assert many_cores.span([3, 1, 1, 1], workers=2) == 3
+
+
+def test_the_simulation_gains_no_more_by_whole_tasks_than_by_even_shares(monkeypatch):
+    monkeypatch.setattr(models, "SIDE", 64)
+    figures = list(contest.run("many-cores", replace(TINY, net_patterns=("mobilenet_v2",), batch=1)))
+    assert [figure.name.rpartition(", ")[2] for figure in figures] == [
+        "8 threads",
+        "16 threads",
+        "64 threads",
+    ]
+    assert all(0 < float(figure.detail.partition("x")[0]) <= figure.value + 0.05 for figure in figures)
 
 
 def test_the_memory_kept_between_passes_is_that_of_the_saved_tensors():
@@ -156,14 +194,14 @@ def test_the_memory_kept_between_passes_is_that_of_the_saved_tensors():
         model(torch.zeros(1, 3, 224, 224, requires_grad=True))
     weights = {tensor.data_ptr() for tensor in model.state_dict().values()}
     expected = sum(tensor.nbytes for address, tensor in saved.items() if address not in weights)
-    assert models.kept_bytes(1, accelerated=False)[0] == pytest.approx(expected, rel=0.1)
+    assert memory.kept_bytes(1, accelerated=False)[0] == pytest.approx(expected, rel=0.1)
 
 
 @pytest.mark.parametrize(("reads", "writes"), [(4096, 4096), (160_000, 1600), (1600, 160_000), (16, 48_016)])
 def test_the_plain_pass_writes_all_of_its_target_and_no_more(reads, writes):
-    source, memory = torch.ones(reads), torch.full((writes + 64,), torch.nan)
-    machine.plain_pass(source, memory[32:-32])()
-    assert memory.isnan().nonzero().flatten().tolist() == [*range(32), *range(writes + 32, writes + 64)]
+    source, target = torch.ones(reads), torch.full((writes + 64,), torch.nan)
+    machine.plain_pass(source, target[32:-32])()
+    assert target.isnan().nonzero().flatten().tolist() == [*range(32), *range(writes + 32, writes + 64)]
 
 
 def test_the_plain_pass_reads_all_of_its_source():

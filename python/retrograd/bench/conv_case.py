@@ -9,7 +9,7 @@ import torch
 import retrograd
 from retrograd.bench import machine, onednn, tensors
 from retrograd.bench.checks import check
-from retrograd.bench.results import Row
+from retrograd.bench.results import CHANNELS_FIRST, CHANNELS_LAST, Row
 from retrograd.bench.shapes import Layer
 from retrograd.bench.timing import Call, fastest, race
 
@@ -99,9 +99,9 @@ class ConvCase:
         """
         if onednn.version() is None:
             return
-        reorders_count = self.layout == tensors.CHANNELS_FIRST
+        reorders_count = self.layout == CHANNELS_FIRST
         options: dict[str, onednn.Convolution] = {}
-        for inner in (self.layout, None, tensors.CHANNELS_LAST) if reorders_count else (self.layout, None):
+        for inner in (self.layout, None, CHANNELS_LAST) if reorders_count else (self.layout, None):
             try:
                 option = onednn.Convolution(self.layer, self.dy, self.weight, self.dx, inner)
             except onednn.Unimplemented:

@@ -7,6 +7,11 @@ from typing import Any, TypeAlias
 OURS = "retrograd"
 ONEDNN = "oneDNN"
 PYTORCH = "PyTorch"
+ONE_SHOT = "one-shot"
+PLAIN = "plain pass"
+
+CHANNELS_LAST = "channels-last"
+CHANNELS_FIRST = "channels-first"
 
 # Our contestant, and the one that it is compared with.
 Pair: TypeAlias = tuple[str, str]
@@ -72,10 +77,6 @@ class Table:
         if self.is_network:
             return min(self.total().speedup(pair) for pair in pairs)
         return min(statistics.geometric_mean(row.speedup(pair) for row in self.rows) for pair in pairs)
-
-    def slowdown(self, pair: Pair) -> float | None:
-        """Return our time over the peer's."""
-        return 1 / speedup if (speedup := self.speedup(pair)) else None
 
 
 @dataclass

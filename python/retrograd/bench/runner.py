@@ -37,11 +37,10 @@ class Runner:
         suite = SUITES[name]
         result = SuiteResult(name, suite.title)
         start = time.perf_counter()
-        function = f"retrograd.bench.suites.{suite.function}"
         try:
             worker = self._worker(suite.environment)
             waited = worker.call(_WAITED)
-            for finding in worker.stream(function, self._settings):
+            for finding in worker.stream("retrograd.bench.suites.contest:run", name, self._settings):
                 if isinstance(finding, Table):
                     result.tables.append(finding)
                     self._print(suite.title, finding)

@@ -1,13 +1,10 @@
 """What the user asked for, as the suites see it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from typing import TypeVar
 
 from retrograd.bench.shapes import Layer, Workload
-
-_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -27,14 +24,9 @@ class Settings:
         """Whether to measure this network."""
         return any(fnmatch(net.lower(), pattern.lower()) for pattern in self.net_patterns or ("*",))
 
-    def cases(self, by_case: Mapping[tuple[str, int], _Value]) -> dict[tuple[str, int], _Value]:
-        """Return the selected entries of a table by (network, batch); with `batch`, one for each network."""
-        cases: dict[tuple[str, int], _Value] = {}
-        for (net, batch), value in by_case.items():
-            if self.selects(net):
-                case = net, self.batch or batch
-                cases.setdefault(case, by_case.get(case, value))
-        return cases
+    def cases(self, cases: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+        """Return the selected pairs of a network and a batch; with `batch`, one for each network."""
+        return list(dict.fromkeys((net, self.batch or batch) for net, batch in cases if self.selects(net)))
 
     def networks(self, layers: Iterable[Layer] | None = None) -> dict[str, list[Layer]]:
         """Return the selected ones of `layers`, by default the workload's, per network."""

@@ -1,20 +1,17 @@
 """Reads a table from a CSV file, however a spreadsheet or a person saved it."""
 
-import codecs
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+import charset_normalizer
+
 _DELIMITERS = ",;\t|"
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark it starts with.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A title and notes may stand above the header.
 _HEADER_SEARCH_LINES = 50
@@ -70,12 +67,11 @@ def read_records(data: bytes, known_columns: Collection[str]) -> list[Record]:
 def _decode(data: bytes) -> str:
     if data.startswith(_WORKBOOKS):
         raise ValueError("this is a workbook or an archive: save the sheet as CSV")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    # A table of numbers looks like noise to its test for prose, so that has no threshold.
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match)):
         raise ValueError("this is not text: save it as CSV in UTF-8")
     return text.rstrip("\x1a")
 

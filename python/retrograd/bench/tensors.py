@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-CHANNELS_LAST = "channels-last"
-CHANNELS_FIRST = "channels-first"
+from retrograd.bench.results import CHANNELS_FIRST, CHANNELS_LAST
+
 LAYOUTS = {CHANNELS_LAST: torch.channels_last, CHANNELS_FIRST: torch.contiguous_format}
 
 

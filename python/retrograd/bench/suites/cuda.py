@@ -17,7 +17,7 @@ from retrograd.bench.conv_case import geometry, pytorch_call
 from retrograd.bench.results import OURS, PYTORCH, Figure, Finding, Row, Table, Unavailable
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Activation, Layer, Resize, Shape
-from retrograd.bench.suites.common import rows
+from retrograd.bench.suites.contest import Contest
 from retrograd.bench.suites.streaming import check_outputs
 from retrograd.bench.tensors import LAYOUTS
 
@@ -71,7 +71,7 @@ def _measure_batch(settings: Settings, batch: int, device: str, bandwidth: float
             return Row(str(shape), times, bytes=size, limit_seconds=size / bandwidth)
 
         title = f"{name}, {layout}, batch {batch}"
-        return Table(title, rows(title, shapes, settings, race), [_PAIR], is_network=make is _convolution)
+        return Contest(title, shapes, race, [_PAIR], is_network=make is _convolution).run(settings.seconds)
 
     workload = settings.workload.at_batch(batch)
     streaming: dict[str, tuple[list[Any], Callable[..., _Case]]] = {

@@ -1,51 +1,47 @@
-"""Whole torchvision models, under `enable()` and under `accelerate()`."""
+"""Whole models under `enable()`, `accelerate()` and our `torch.compile` back end, against PyTorch's own."""
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from importlib import import_module
+from typing import Any
 
 import torch
 import torchvision
-from torch import nn
+from torch import Tensor, nn
 
 import retrograd.torch
-from retrograd.bench import machine, tensors, timing
+from retrograd.bench import tensors, timing, zoo
 from retrograd.bench.checks import check_network
-from retrograd.bench.results import OURS, PYTORCH, Failed, Figure, Finding, Row, Table
+from retrograd.bench.results import CHANNELS_FIRST, CHANNELS_LAST, OURS, PYTORCH, Failed, Row
 from retrograd.bench.settings import Settings
-from retrograd.bench.tensors import CHANNELS_FIRST, CHANNELS_LAST, LAYOUTS
-from retrograd.bench.worker import Worker
+from retrograd.bench.suites.contest import Contest
+from retrograd.bench.zoo.builders import build
 
-IMAGE = 3, 224, 224
-_CLASSES = 1000
-_COMPILED = "torch.compile"
-
-# (model, batch): (floor, goal).
-_ACCELERATE_TARGETS = {
-    ("resnet50", 8): (1.5, 2.5),
-    ("resnet50", 1): (1.3, 2.0),
-    ("vgg16", 2): (2.0, 3.0),
-    ("mobilenet_v2", 8): (2.5, 4.0),
+SIDE = 224
+DOORS: dict[str, Callable[[nn.Module], Callable[..., Any]]] = {
+    "torch.compile": partial(torch.compile, backend="retrograd"),
+    "accelerate": retrograd.torch.accelerate,
 }
+_INDUCTOR = "torch.compile"
+# By the input's rank. A 1-D model has only one layout.
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def enable(settings: Settings) -> Iterator[Finding]:
+def enable(settings: Settings) -> Iterator[Contest]:
     """ResNet-50's backward pass to the image, from one forward pass, with and without our kernels."""
-    if not settings.selects("resnet50"):
-        return
-    batch = settings.batch or 8
-    model = frozen_model("resnet50")
-    rows = [_race_backward(model, batch, layout, settings.seconds) for layout in LAYOUTS]
-    yield Table(f"resnet50, batch {batch}", rows, [(OURS, PYTORCH)], is_network=False)
-    for row in rows:
-        yield Figure(f"resnet50, {row.name}", "vs PyTorch", row.speedup((OURS, PYTORCH)), floor=1.15)
+    for name, batch in settings.cases([("resnet50", 8)]):
+        race = partial(_race_backward, frozen_model(name), batch)
+        yield Contest(
+            f"{name}, batch {batch}", list(tensors.LAYOUTS), race, [(OURS, PYTORCH)], is_network=False
+        )
 
 
 def _race_backward(model: nn.Module, batch: int, layout: str, seconds: float) -> Row:
-    image, dy = _inputs(batch, layout)
-    stock = partial(torch.autograd.grad, _in_layout(model, layout)(image), image, dy, retain_graph=True)
+    image = images(batch).contiguous(memory_format=tensors.LAYOUTS[layout]).requires_grad_()
+    y = copy.deepcopy(model).to(memory_format=tensors.LAYOUTS[layout])(image)
+    stock = partial(torch.autograd.grad, y, image, output_gradient(y.shape), retain_graph=True)
 
     def enabled_turn() -> float:
         with retrograd.torch.enable():
@@ -61,86 +57,93 @@ def _race_backward(model: nn.Module, batch: int, layout: str, seconds: float) ->
     )
 
 
-def accelerate(settings: Settings) -> Iterator[Finding]:
-    """Forward plus backward to the image, against the fastest of eager PyTorch and `torch.compile`."""
-    for (name, batch), targets in settings.cases(_ACCELERATE_TARGETS).items():
-        model = frozen_model(name)
-        inputs = {layout: _inputs(batch, layout) for layout in LAYOUTS}
-        eager = {layout: _in_layout(model, layout) for layout in LAYOUTS}
-        peers = {f"eager {layout}": partial(_gradient, eager[layout], *inputs[layout]) for layout in LAYOUTS}
-        torch.compiler.reset()
-        if _COMPILED in settings.peers:
-            compiled = torch.compile(eager[CHANNELS_LAST], dynamic=False)
-            peers[_COMPILED] = partial(_gradient, compiled, *inputs[CHANNELS_LAST])
-        calls = {
-            OURS: partial(_gradient, retrograd.torch.accelerate(model), *inputs[CHANNELS_FIRST]),
-            **peers,
-        }
-
-        expected = _gradient(model, *inputs[CHANNELS_FIRST])
-        for contestant, call in calls.items():
-            check_network(f"{contestant} on {name}", _first_call(contestant, call), expected)
-        row = Row(f"{name}, batch {batch}", timing.race(calls, settings.seconds))
-        yield (table := Table(row.name, [row], [(OURS, peer) for peer in peers], is_network=False))
-        best = min(peers, key=row.seconds.__getitem__)
-        detail = f"{row.seconds[OURS] * 1e3:.0f} ms; {best} {row.seconds[best] * 1e3:.0f} ms"
-        measure = "vs the fastest PyTorch" if _COMPILED in peers else "vs eager PyTorch"
-        yield Figure(row.name, measure, table.speedup(*table.pairs), *targets, detail=detail)
+def classifiers(settings: Settings, door: str, cases: list[tuple[str, int]]) -> Iterator[Contest]:
+    """Models that our layers cover completely. `accelerate` meets PyTorch's own compiler too."""
+    with_inductor = door == "accelerate" and _INDUCTOR in settings.peers
+    for name, batch in settings.cases(cases):
+        yield _contest(f"{name}, batch {batch}", frozen_model(name), [images(batch)], door, with_inductor)
 
 
-def _first_call(contestant: str, call: Callable[[], torch.Tensor]) -> torch.Tensor:
+def lpips(settings: Settings) -> Iterator[Contest]:
+    """The perceptual loss on VGG-16, wrapped whole. Of its two images, only the first needs a gradient."""
+    if not settings.selects("lpips"):
+        return
+    torch.manual_seed(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter(
+            "ignore", UserWarning
+        )  # It calls torchvision with arguments that are deprecated.
+        loss = import_module("lpips").LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+    for weight in loss.lins.parameters():
+        weight.detach().abs_()  # As the trained ones are.
+    batch = settings.batch or 2
+    yield _contest(
+        f"lpips, batch {batch}", loss.requires_grad_(False), [images(batch), images(batch, seed=2)]
+    )
+
+
+def every_model(settings: Settings) -> Iterator[Contest]:
+    """Each model of the zoo, however little of it we cover."""
+    for name in filter(settings.selects, zoo.MODELS):
+        batch, *shape = zoo.MODELS[name].shape
+        x = torch.randn(settings.batch or batch, *shape, generator=torch.Generator().manual_seed(1))
+        yield _contest(name, build(name), [x])
+
+
+def _contest(
+    name: str,
+    model: nn.Module,
+    inputs: Sequence[Tensor],
+    door: str = "torch.compile",
+    with_inductor: bool = False,
+) -> Contest:
+    """Both passes, to the gradient of the first input. We get the model and its inputs as they are."""
+    with torch.no_grad():
+        dy = output_gradient(_first_tensor(model(*inputs)).shape)
+    torch.compiler.reset()
+    peers = {f"eager {CHANNELS_FIRST}": _both_passes(model, inputs, dy)}
+    expected = peers[f"eager {CHANNELS_FIRST}"]()
+    if layout := _CHANNELS_LAST.get(inputs[0].dim()):
+        converted = copy.deepcopy(model).to(memory_format=layout)
+        converted_inputs = [x.contiguous(memory_format=layout) for x in inputs]
+        converted_dy = dy.contiguous(memory_format=layout) if dy.dim() == inputs[0].dim() else dy
+        peers[f"eager {CHANNELS_LAST}"] = _both_passes(converted, converted_inputs, converted_dy)
+        if with_inductor:
+            peers[_INDUCTOR] = _both_passes(
+                torch.compile(converted, dynamic=False), converted_inputs, converted_dy
+            )
+    calls = {OURS: _both_passes(DOORS[door](model), inputs, dy), **peers}
+    for contestant, call in calls.items():
+        check_network(f"{contestant} on {name}", _first_call(contestant, call), expected)
+
+    def race(name: str, seconds: float) -> Row:
+        return Row(name, timing.race(calls, seconds))
+
+    peer = "the fastest PyTorch" if with_inductor else "eager PyTorch"
+    return Contest(name, [name], race, [(OURS, each) for each in peers], is_network=False, peer=peer)
+
+
+def _first_call(contestant: str, call: Callable[[], Tensor]) -> Tensor:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             return call()
     except RuntimeError as error:
-        if contestant != _COMPILED:
+        if contestant != _INDUCTOR:
             raise
         cause = str(error).strip().splitlines()[0]
         raise Failed(f"torch.compile failed, and `--peers pytorch` leaves it out: {cause}") from None
 
 
-def memory(settings: Settings) -> Iterator[Finding]:
-    """What ResNet-50 keeps between its passes, and how far both passes raise the process's peak."""
-    if not settings.selects("resnet50"):
-        return
-    measures = {
-        "kept between the passes": ("kept_bytes", settings.batch or 8, 20.0, 50.0),
-        "growth of the peak": ("peak_growth", settings.batch or 64, 8.0, 20.0),
-    }
-    for what, (function, batch, floor, goal) in measures.items():
-        sizes, gradients = [], []
-        for accelerated in (True, False):
-            with closing(Worker()) as worker:
-                size, gradient = worker.call(f"{__name__}:{function}", batch, accelerated)
-            sizes.append(max(size, 1) / 2**20)
-            gradients.append(gradient)
-        check_network(f"accelerate() at batch {batch}", *gradients)
-        detail = f"{sizes[0]:.1f} MiB; PyTorch {sizes[1]:.0f} MiB"
-        yield Figure(
-            f"batch {batch}: {what}", "less than PyTorch", sizes[1] / sizes[0], floor, goal, detail=detail
-        )
+def _both_passes(model: Callable[..., Any], inputs: Sequence[Tensor], dy: Tensor) -> Callable[[], Tensor]:
+    x = inputs[0].detach().requires_grad_()
+    return lambda: torch.autograd.grad(_first_tensor(model(x, *inputs[1:])), x, dy)[0]
 
 
-def kept_bytes(batch: int, accelerated: bool) -> tuple[int, object]:
-    """Return what one more live forward pass costs, and its gradient. The first also fills the pools."""
-    model = frozen_model("resnet50")
-    model = retrograd.torch.accelerate(model) if accelerated else model
-    image, dy = _inputs(batch, CHANNELS_FIRST)
-    alive = [model(image)]
-    before = machine.resident_bytes()
-    alive += [model(image), model(image)]
-    size = (machine.resident_bytes() - before) // 2
-    return size, torch.autograd.grad(alive[-1], image, dy)[0].numpy()
-
-
-def peak_growth(batch: int, accelerated: bool) -> tuple[int, object]:
-    """Return the growth of the peak over both passes, our packed weights included, and the gradient."""
-    model = frozen_model("resnet50")
-    image, dy = _inputs(batch, CHANNELS_FIRST)
-    before = machine.resident_bytes()
-    gradient = _gradient(retrograd.torch.accelerate(model) if accelerated else model, image, dy)
-    return machine.peak_bytes() - before, gradient.numpy()
+def _first_tensor(result: Any) -> Tensor:
+    while not isinstance(result, Tensor):
+        result = next(iter(result.values())) if hasattr(result, "values") else result[0]
+    return result
 
 
 def frozen_model(name: str) -> nn.Module:
@@ -154,24 +157,15 @@ def frozen_model(name: str) -> nn.Module:
     for norm in norms:
         norm.momentum = 1.0
     if norms:
-        model(tensors.random((2, *IMAGE), CHANNELS_FIRST, seed=3))
+        model(images(2, seed=3))
     return model.eval()
 
 
-def _in_layout(model: nn.Module, layout: str) -> nn.Module:
-    if layout == CHANNELS_FIRST:
-        return model
-    converted: nn.Module = copy.deepcopy(model).to(memory_format=LAYOUTS[layout])
-    return converted
+def images(batch: int, side: int = 0, seed: int = 1) -> Tensor:
+    """Return seeded colour images, by default of the size that classifiers are trained on."""
+    return tensors.random((batch, 3, side or SIDE, side or SIDE), CHANNELS_FIRST, seed)
 
 
-def _inputs(batch: int, layout: str) -> tuple[torch.Tensor, torch.Tensor]:
-    """The same images in either layout, and the gradient of the logits."""
-    image = tensors.random((batch, *IMAGE), CHANNELS_FIRST, seed=1).contiguous(memory_format=LAYOUTS[layout])
-    return image.requires_grad_(), tensors.random((batch, _CLASSES), CHANNELS_FIRST, seed=2)
-
-
-def _gradient(
-    model: Callable[[torch.Tensor], torch.Tensor], image: torch.Tensor, dy: torch.Tensor
-) -> torch.Tensor:
-    return torch.autograd.grad(model(image), image, dy)[0]
+def output_gradient(shape: Sequence[int]) -> Tensor:
+    """Return a seeded gradient for a model's output."""
+    return tensors.random(shape, CHANNELS_FIRST, seed=2)

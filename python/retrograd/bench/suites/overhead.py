@@ -9,11 +9,11 @@ import torch
 from retrograd.bench import machine, tensors, timing
 from retrograd.bench.checks import check
 from retrograd.bench.conv_case import ConvCase
-from retrograd.bench.results import OURS, PYTORCH, Figure, Finding, Row, Table
+from retrograd.bench.results import CHANNELS_FIRST, OURS, PYTORCH, Row
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Activation, Layer, Resize
 from retrograd.bench.suites import streaming
-from retrograd.bench.tensors import CHANNELS_FIRST
+from retrograd.bench.suites.contest import Contest
 
 _ON_NUMPY = "on NumPy"
 _PAIRS = [(OURS, PYTORCH), (_ON_NUMPY, PYTORCH)]
@@ -26,7 +26,7 @@ _REPEATS = 5000
 _DESCRIPTOR_VS_CORE = "descriptor", "core API"
 
 
-def small_calls(settings: Settings) -> Iterator[Finding]:
+def small_calls(_: Settings) -> Iterator[Contest]:
     """Each operator from Python, on tensors and on NumPy arrays, against PyTorch's same operator."""
     conv = ConvCase.make(Layer(4, 4, 4, 4, kh=3, kw=3, pad_h=1, pad_w=1, n=1), CHANNELS_FIRST)
     conv.enter_allocating(OURS, PYTORCH)
@@ -38,22 +38,21 @@ def small_calls(settings: Settings) -> Iterator[Finding]:
     }.items():
         contests[name] = operands.ours, operands.pytorch, operands.pytorch()
 
-    rows = []
-    for name, (ours, pytorch, expected) in contests.items():
+    def race(name: str, seconds: float) -> Row:
+        ours, pytorch, expected = contests[name]
         calls = {OURS: ours, _ON_NUMPY: _on_numpy(ours)}
         streaming.check_outputs(name, calls[OURS](), expected)
         streaming.check_outputs(name, calls[_ON_NUMPY](), _to_numpy(expected))
-        rows.append(Row(name, timing.race(calls | {PYTORCH: pytorch}, settings.seconds / len(contests))))
-    yield Table("from Python", rows, _PAIRS, is_network=False)
-    for row in rows:
-        slowdown = max(1 / row.speedup(pair) for pair in _PAIRS)
-        yield Figure(row.name, "time over PyTorch's", slowdown, 2.0, at_most=True, detail=_times(row))
+        return Row(name, timing.race(calls | {PYTORCH: pytorch}, seconds))
+
+    yield Contest("from Python", list(contests), race, _PAIRS, is_network=False)
 
 
-def descriptors(settings: Settings) -> Iterator[Finding]:
+def descriptors(_: Settings) -> Iterator[Contest]:
     """Each DirectML operator from C++, compiled beforehand, against the same call of the core API."""
-    rows = []
-    for name, (inputs, outputs) in _DESCRIPTOR_SLOTS.items():
+
+    def race(name: str, seconds: float) -> Row:
+        inputs, outputs = _DESCRIPTOR_SLOTS[name]
         function = getattr(machine.probe(), f"probe_{name}")
         slots = torch.empty(inputs + outputs, _SLOT)
         slots[:inputs] = tensors.per_channel(inputs * _SLOT, seed=1).view(inputs, _SLOT)
@@ -66,16 +65,9 @@ def descriptors(settings: Settings) -> Iterator[Finding]:
             calls[contestant]()
             results.append(slots[inputs:].clone())
         check(f"the descriptor of {name}", *results)
-        seconds = timing.race(calls, settings.seconds / len(_DESCRIPTOR_SLOTS))
-        rows.append(Row(name, {contestant: time / _REPEATS for contestant, time in seconds.items()}))
-    yield Table("from C++", rows, [_DESCRIPTOR_VS_CORE], is_network=False)
-    for row in rows:
-        slowdown = 1 / row.speedup(_DESCRIPTOR_VS_CORE)
-        yield Figure(row.name, "time over the core API's", slowdown, 1.0, at_most=True, detail=_times(row))
+        return Row(name, {each: time / _REPEATS for each, time in timing.race(calls, seconds).items()})
 
-
-def _times(row: Row) -> str:
-    return ", ".join(f"{name} {seconds * 1e6:.2f} us" for name, seconds in row.seconds.items())
+    yield Contest("from C++", list(_DESCRIPTOR_SLOTS), race, [_DESCRIPTOR_VS_CORE], is_network=False)
 
 
 def _to_numpy(value: object) -> object:

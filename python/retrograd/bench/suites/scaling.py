@@ -12,14 +12,13 @@ import torch
 import retrograd
 from retrograd.bench import machine, tensors, timing
 from retrograd.bench.conv_case import ConvCase, geometry
-from retrograd.bench.results import Figure, Finding, Row, Table, Unavailable
+from retrograd.bench.results import CHANNELS_LAST, Figure, Row, Unavailable
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Layer
-from retrograd.bench.suites.common import rows
-from retrograd.bench.tensors import CHANNELS_LAST, LAYOUTS
+from retrograd.bench.suites.contest import Contest
+from retrograd.bench.tensors import LAYOUTS
 from retrograd.bench.worker import Worker
 
-_DENSE_NETWORKS = "resnet50", "vgg16", "dilated_resnet50"
 _THREADS = {"2 threads": 2, "1 thread": 1}
 _TWO_VS_ONE = "2 threads", "1 thread"
 # Two hardware threads of one core share its FMA units, and no kernel can double on them.
@@ -29,7 +28,7 @@ _FACTOR = 10
 _SMALL_VS_LARGE = "batch", "10x batch"
 
 
-def threads(settings: Settings) -> Iterator[Finding]:
+def threads(settings: Settings, nets: tuple[str, ...]) -> Iterator[Contest | Figure]:
     """Two threads against one, beside the same ratio for the FMA peak."""
     if settings.threads < 2:
         raise Unavailable("it needs two threads")
@@ -47,10 +46,8 @@ def threads(settings: Settings) -> Iterator[Finding]:
     times = timing.race(probes, settings.seconds / 4)
     peak = 2 * times["1 thread"] / times["2 threads"]
     yield Figure("FMA peak", "2 threads vs 1", peak)
-    for net, layers in settings.chosen_networks(*_DENSE_NETWORKS).items():
-        yield (table := Table(net, rows(net, layers, settings, race), [_TWO_VS_ONE]))
-        floor = 1.7 if net in _DENSE_NETWORKS and peak >= _PEAK_DOUBLES else None
-        yield Figure(net, "2 threads vs 1", table.speedup(_TWO_VS_ONE), floor)
+    for net, layers in settings.chosen_networks(*nets).items():
+        yield Contest(net, layers, race, [_TWO_VS_ONE], has_floors=peak >= _PEAK_DOUBLES)
 
 
 def _on_threads(count: int, call: timing.Call) -> None:
@@ -60,11 +57,10 @@ def _on_threads(count: int, call: timing.Call) -> None:
     retrograd.set_num_threads(before)
 
 
-def batch(settings: Settings) -> Iterator[Finding]:
+def batch(settings: Settings) -> Iterator[Contest | Figure]:
     """The time and the scratch memory of ten times the batch."""
     for net, layers in settings.chosen_networks("resnet50").items():
-        yield (table := Table(net, rows(net, layers, settings, _race_batches), [_SMALL_VS_LARGE]))
-        yield Figure(net, "time of 10x the batch", table.speedup(_SMALL_VS_LARGE), floor=11, at_most=True)
+        yield Contest(net, layers, _race_batches, [_SMALL_VS_LARGE[::-1]])
 
         mebibytes = []
         for factor in (1, _FACTOR):

@@ -10,15 +10,13 @@ import torch
 from torch import Tensor
 
 import retrograd.torch
-from retrograd.bench import tensors, timing
+from retrograd.bench import timing
 from retrograd.bench.checks import check_network
 from retrograd.bench.results import Figure, Finding, Row, Table
 from retrograd.bench.settings import Settings
-from retrograd.bench.suites.models import IMAGE, frozen_model
-from retrograd.bench.tensors import CHANNELS_FIRST
+from retrograd.bench.suites.models import DOORS, frozen_model, images, output_gradient
 from retrograd.bench.worker import Worker
 
-_DOORS = "torch.compile", "accelerate"
 # Each call: the side of its images, its floor and its goal, in seconds.
 _CALLS = {"first call": (224, 6.0, 3.0), "first call at a second size": (256, 4.0, 0.3)}
 _PROCESSES = 3
@@ -28,7 +26,7 @@ def first_calls(settings: Settings) -> Iterator[Finding]:
     """Both passes, with all that precedes them once. A process has one first call, so several are started."""
     if not settings.selects("resnet50"):
         return
-    for door in _DOORS:
+    for door in DOORS:
         samples = []
         for _ in range(_PROCESSES):
             with closing(Worker()) as worker:
@@ -41,19 +39,15 @@ def first_calls(settings: Settings) -> Iterator[Finding]:
 def time_first_calls(door: str, batch: int) -> dict[str, float]:
     """Return the seconds of each call, the first with the wrapping. A call can be checked only afterwards."""
     model = frozen_model("resnet50")
-    images = [_images(batch, side) for side, _, _ in _CALLS.values()]
+    inputs = [images(batch, side).requires_grad_() for side, _, _ in _CALLS.values()]
     gradients, seconds = [], {}
     start = time.perf_counter()
-    fast = (
-        retrograd.torch.accelerate(model)
-        if door == "accelerate"
-        else torch.compile(model, backend="retrograd")
-    )
-    for call, x in zip(_CALLS, images, strict=True):
+    fast = DOORS[door](model)
+    for call, x in zip(_CALLS, inputs, strict=True):
         gradients.append(_gradient(fast, x))
         seconds[call] = (now := time.perf_counter()) - start
         start = now
-    for call, x, gradient in zip(_CALLS, images, gradients, strict=True):
+    for call, x, gradient in zip(_CALLS, inputs, gradients, strict=True):
         check_network(f"the {call} under {door}", gradient, _gradient(model, x))
     return seconds
 
@@ -64,7 +58,7 @@ def refresh(settings: Settings) -> Iterator[Finding]:
         return
     model = frozen_model("resnet50")
     fast = retrograd.torch.accelerate(model)
-    x = _images(settings.batch or 8, IMAGE[-1])
+    x = images(settings.batch or 8).requires_grad_()
     fast(x)
     model.get_parameter("layer2.0.conv2.weight").neg_()
     fast.refresh()
@@ -89,10 +83,6 @@ def refresh(settings: Settings) -> Iterator[Finding]:
     )
 
 
-def _images(batch: int, side: int) -> Tensor:
-    return tensors.random((batch, IMAGE[0], side, side), CHANNELS_FIRST, seed=1).requires_grad_()
-
-
 def _gradient(model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     y = model(x)
-    return torch.autograd.grad(y, x, tensors.random(y.shape, CHANNELS_FIRST, seed=2))[0]
+    return torch.autograd.grad(y, x, output_gradient(y.shape))[0]

@@ -10,17 +10,14 @@ import torch
 import retrograd
 from retrograd.bench import machine, tensors, timing
 from retrograd.bench.checks import check
-from retrograd.bench.results import OURS, PYTORCH, Figure, Finding, Row, Table
+from retrograd.bench.results import CHANNELS_FIRST, OURS, PLAIN, PYTORCH, Row
 from retrograd.bench.settings import Settings
 from retrograd.bench.shapes import Activation, Resize
-from retrograd.bench.suites.common import rows
-from retrograd.bench.tensors import CHANNELS_FIRST, CHANNELS_LAST, LAYOUTS
+from retrograd.bench.suites.contest import Contest
 
 _aten = torch.ops.aten
 _Shape = TypeVar("_Shape", bound=Activation)
 
-_PLAIN = "plain pass"
-_VS_PLAIN = OURS, _PLAIN
 _VS_PYTORCH = "allocating", PYTORCH
 _EPSILON = 1e-5
 
@@ -35,28 +32,27 @@ class Operands:
     plain: timing.Call
 
 
-def relu(settings: Settings) -> Iterator[Finding]:
+def relu(settings: Settings) -> Iterator[Contest]:
     """The layout makes no difference to it."""
-    operands = partial(relu_operands, layout=CHANNELS_FIRST)
-    yield (table := _table("relu", settings.workload.activations, operands, settings))
-    yield from _figures(table, pytorch_floor=0.95, plain="an add", plain_floor=1.2)
+    yield _contest(
+        "relu", settings.workload.activations, partial(relu_operands, layout=CHANNELS_FIRST), settings
+    )
 
 
-def batch_norm(settings: Settings) -> Iterator[Finding]:
+def batch_norm(settings: Settings) -> Iterator[Contest]:
     """Per channel, in both layouts."""
-    for layout in LAYOUTS:
-        operands = partial(batch_norm_operands, layout=layout)
-        yield (table := _table(layout, settings.workload.activations, operands, settings))
-        yield from _figures(table, pytorch_floor=1.5, plain="an add", plain_floor=1.2)
+    for layout in tensors.LAYOUTS:
+        yield _contest(
+            layout, settings.workload.activations, partial(batch_norm_operands, layout=layout), settings
+        )
 
 
-def resample(settings: Settings) -> Iterator[Finding]:
+def resample(settings: Settings) -> Iterator[Contest]:
     """Nearest and linear, in both layouts."""
-    for layout, floor in {CHANNELS_LAST: 1.2, CHANNELS_FIRST: 2.0}.items():
+    for layout in tensors.LAYOUTS:
         for mode in ("nearest", "linear"):
             operands = partial(resample_operands, layout=layout, mode=mode)
-            yield (table := _table(f"{mode}, {layout}", settings.workload.resizes, operands, settings))
-            yield from _figures(table, pytorch_floor=floor, plain="one pass", plain_floor=2.5, plain_goal=1.3)
+            yield _contest(f"{mode}, {layout}", settings.workload.resizes, operands, settings)
 
 
 def relu_operands(shape: Activation, layout: str) -> Operands:
@@ -101,14 +97,14 @@ def _elementwise_tensors(shape: Activation, layout: str) -> tuple[torch.Tensor, 
     return tensors.random(size, layout, 1), tensors.random(size, layout, 2), tensors.unwritten(size, layout)
 
 
-def _table(
+def _contest(
     name: str, shapes: Sequence[_Shape], make: Callable[[_Shape], Operands], settings: Settings
-) -> Table:
+) -> Contest:
     def race(shape: _Shape, seconds: float) -> Row:
         operands = make(shape)
         calls: dict[str, timing.Call] = {
             OURS: partial(operands.ours, out=operands.out),
-            _PLAIN: operands.plain,
+            PLAIN: operands.plain,
         }
         expected = operands.pytorch()
         calls[OURS]()
@@ -121,13 +117,4 @@ def _table(
             str(shape), timing.race(calls, seconds), bytes=size, limit_seconds=machine.limit_seconds(0, size)
         )
 
-    return Table(name, rows(name, shapes, settings, race), [_VS_PLAIN, _VS_PYTORCH], is_network=False)
-
-
-def _figures(
-    table: Table, *, pytorch_floor: float, plain: str, plain_floor: float, plain_goal: float | None = None
-) -> Iterator[Figure]:
-    yield Figure(table.name, "vs PyTorch", table.speedup(_VS_PYTORCH), pytorch_floor)
-    yield Figure(
-        table.name, f"time over {plain}", table.slowdown(_VS_PLAIN), plain_floor, plain_goal, at_most=True
-    )
+    return Contest(name, shapes, race, [(OURS, PLAIN), _VS_PYTORCH], is_network=False)
