@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
 #include <memory>
+#include <vector>
 
 #include "core/float_mode.h"
 #include "core/scratch.h"
@@ -36,19 +38,36 @@ Team::Team(Executor* executor, double nanoseconds)
   }
 }
 
+void Team::run_throwing(Index tasks, const std::function<void(Index, int)>& task) const {
+  std::vector<std::exception_ptr> errors(size_);
+  const auto caught = [&](Index i, int worker) {
+    try {
+      task(i, worker);
+    } catch (...) {
+      errors[worker] = std::current_exception();
+    }
+  };
+  run_erased(tasks, 0, &caught, [](const void* context, Index i, int worker, std::byte* /*scratch*/) {
+    (*static_cast<decltype(&caught)>(context))(i, worker);
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
 void Team::run_erased(Index tasks, Index scratch_bytes, const void* context, Call call) const {
   const int workers = static_cast<int>(std::min<Index>(size_, tasks));
   if (workers <= 1) {
     const Scratch scratch(tasks > 0 ? scratch_bytes : 0);
-    for (Index task = 0; task < tasks; ++task) call(context, task, scratch.data());
+    for (Index task = 0; task < tasks; ++task) call(context, task, 0, scratch.data());
     return;
   }
 
-  const Index stride = Index{sizeof(Share)} + round_up(scratch_bytes, kCacheLine);
-  const Scratch scratch(workers * stride);
-  const auto share_of = [&](int worker) {
-    return reinterpret_cast<Share*>(scratch.data() + worker * stride);
-  };
+  // Only a worker touches its own scratch, so that those pages lie near its core.
+  const Index stride = round_up(scratch_bytes, kCacheLine);
+  const Index shares_bytes = workers * Index{sizeof(Share)};
+  const Scratch scratch(shares_bytes + workers * stride, workers);
+  const auto share_of = [&](int worker) { return scratch.data<Share>() + worker; };
   const auto start_of = [&](int worker) {
     return tasks / workers * worker + tasks % workers * worker / workers;
   };
@@ -60,12 +79,12 @@ void Team::run_erased(Index tasks, Index scratch_bytes, const void* context, Cal
   Job job;
   const auto work = [&](int worker) {
     const ScopedFloatMode mode(callers_mode);
-    auto* memory = reinterpret_cast<std::byte*>(share_of(worker) + 1);
+    std::byte* const memory = scratch.data() + shares_bytes + worker * stride;
     for (int step = 0; step < workers; ++step) {
       Share& share = *share_of((worker + step) % workers);
       const auto take = [&share] { return share.next.fetch_add(1, std::memory_order_relaxed); };
       for (Index task = take(); task < share.end; task = take()) {
-        call(context, task, memory);
+        call(context, task, worker, memory);
         if (job.after_task) job.after_task();
       }
     }

@@ -15,18 +15,24 @@ class Team {
   // `nanoseconds` is a rough single-thread cost: small problems stay on the calling thread.
   Team(Executor* executor, double nanoseconds);
 
+  // Only the calling thread.
+  Team() = default;
+
   [[nodiscard]] int size() const { return size_; }
   // Whether so many equal tasks keep every worker busy until nearly the end.
-  [[nodiscard]] bool is_even(Index tasks) const { return tasks % size_ == 0 || tasks >= Index{12} * size_; }
+  [[nodiscard]] bool is_even(Index tasks) const { return 12 * round_up(tasks, size_) <= 13 * tasks; }
 
   // Calls `task(i, scratch)` for each i in [0, tasks). A worker keeps its `scratch_bytes` of scratch, which
   // start on a cache line, from task to task. All allocation comes before the first task.
   template <class Task>
   void run(Index tasks, Index scratch_bytes, const Task& task) const {
-    run_erased(tasks, scratch_bytes, &task, [](const void* context, Index i, std::byte* scratch) {
+    run_erased(tasks, scratch_bytes, &task, [](const void* context, Index i, int /*worker*/, std::byte* scratch) {
       (*static_cast<const Task*>(context))(i, scratch);
     });
   }
+
+  // Calls `task(i, worker)`, for tasks that allocate or throw. One of their exceptions is thrown at the end.
+  void run_throwing(Index tasks, const std::function<void(Index, int)>& task) const;
 
   // Calls `task(begin, end)` on ranges that cover [0, count).
   template <class Task>
@@ -37,10 +43,10 @@ class Team {
   }
 
  private:
-  using Call = void (*)(const void* context, Index task, std::byte* scratch);
+  using Call = void (*)(const void* context, Index task, int worker, std::byte* scratch);
   void run_erased(Index tasks, Index scratch_bytes, const void* context, Call call) const;
 
-  Executor* executor_;
+  Executor* executor_ = nullptr;
   int size_ = 1;
 };
 

@@ -1,5 +1,6 @@
 #include "core/scratch.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -8,6 +9,8 @@ namespace {
 
 // A larger block goes back to the system. This holds the Winograd filter of a 512-channel layer.
 constexpr Index kLargestKept = Index{48} << 20;
+// A large team may keep more. Mapping its scratch anew for each layer would take longer than the layer does.
+constexpr Index kKeptPerWorker = Index{4} << 20;
 
 // Under AddressSanitizer every block is fresh and exact, so that an overrun is seen.
 constexpr bool kKeepBlocks = !RETROGRAD_CHECKS_ADDRESSES;
@@ -27,18 +30,19 @@ thread_local Kept kept;
 
 }  // namespace
 
-Scratch::Scratch(Index bytes) {
+Scratch::Scratch(Index bytes, int workers) {
   if (depth < kKeptDepths) block_ = std::move(kept.blocks[depth]);
   if (block_.size() < bytes) {
     block_ = {};
     block_ = Buffer<std::byte>(kKeepBlocks && bytes > kHugePage / 4 ? round_up(bytes, kHugePage) : bytes);
+    is_kept_ = block_.size() <= std::max(kLargestKept, workers * kKeptPerWorker);
   }
   ++depth;
 }
 
 Scratch::~Scratch() {
   --depth;
-  if (kKeepBlocks && depth < kKeptDepths && block_.size() <= kLargestKept) {
+  if (kKeepBlocks && depth < kKeptDepths && is_kept_) {
     kept.blocks[depth] = std::move(block_);
   }
 }

@@ -21,8 +21,8 @@ namespace retrograd {
 
 class Scratch {
  public:
-  // Starts on a cache line. Throws std::bad_alloc.
-  explicit Scratch(Index bytes);
+  // Starts on a cache line. Throws std::bad_alloc. The more `workers` share it, the more may be kept.
+  explicit Scratch(Index bytes, int workers = 1);
   ~Scratch();
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
@@ -34,6 +34,7 @@ class Scratch {
 
  private:
   Buffer<std::byte> block_;
+  bool is_kept_ = true;
 };
 
 }  // namespace retrograd

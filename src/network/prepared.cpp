@@ -37,9 +37,7 @@ class ViewList {
         check.fail<InvalidType>(label, " is ", view->dtype(), ", but must be float32");
       }
       if (view && view->shape() != shape) check.fail(label, " is ", view->shape(), ", but must be ", shape);
-      views_.push_back(
-          view ? ConstView(view->data(), DType::float32, as_image(shape), as_image(view->strides()))
-               : ConstView(&kZero, as_image(shape), Strides{0, 0, 0, 0}));
+      views_.push_back(view ? as_image(*view) : ConstView(&kZero, as_image(shape), Strides{0, 0, 0, 0}));
     }
   }
 

@@ -1,7 +1,5 @@
 #include "network/cpu/run.h"
 
-#include <atomic>
-#include <exception>
 #include <limits>
 #include <utility>
 
@@ -125,24 +123,13 @@ void run_stage(const Stage& stage, const Frame& frame, Executor* executor) {
 
 // Each worker takes image after image through the stage, in memory of its own and without waiting.
 void run_stage_by_images(const Stage& stage, const Frame& frame, const Team& team) {
-  std::atomic<Index> next = frame.images.begin;
-  std::vector<std::exception_ptr> errors(team.size());
-  team.run(team.size(), 0, [&](Index worker, std::byte* /*scratch*/) {
+  team.run_throwing(frame.images.size(), [&](Index i, int worker) {
     OneThread alone;
     Frame own = frame;
     own.stage += worker * frame.executable.program.schedules[frame.direction].stage_bytes;
-    try {
-      for (Index image = next++; image < frame.images.end; image = next++) {
-        own.images = {image, image + 1};
-        run_stage(stage, own, &alone);
-      }
-    } catch (...) {
-      errors[worker] = std::current_exception();
-    }
+    own.images = {frame.images.begin + i, frame.images.begin + i + 1};
+    run_stage(stage, own, &alone);
   });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
 }
 
 }  // namespace

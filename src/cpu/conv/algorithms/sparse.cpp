@@ -14,8 +14,8 @@ namespace {
 
 constexpr Index kLargestStep = 4;
 
-// Each chunk of a panel comes to the first-level cache once for a block of so many pixels.
-constexpr Index kLeastPixels = 32;
+// Each chunk of a panel comes to the first-level cache once for a block, which takes as long as so many pixels.
+constexpr Index kChunkPixels = 12;
 constexpr Index kMostPixels = 256;
 
 // With those that have no taps, since the epilogue must see their targets too.
@@ -94,12 +94,19 @@ class SparseTasks {
     Index floats;  // Per pixel.
   };
 
+  // The block with which the busiest thread ends first.
   [[nodiscard]] Blocks choose_blocks() const {
     const Index phases = layer_.rows.target_step * layer_.columns.target_step;
-    for (Index pixels = kMostPixels;; pixels = pixels * 3 / 4) {
+    const auto time = [&](const Blocks& blocks) {
+      return ceil_div(blocks.size() * scheme_.panels.size(), call_.team.size()) * (blocks[0].pixels() + kChunkPixels * phases);
+    };
+    Blocks best(layer_, call_.batch, kMostPixels * phases, 1);
+    for (Index pixels = kMostPixels * 3 / 4; pixels >= kChunkPixels; pixels = pixels * 3 / 4) {
+      if (call_.team.is_even(best.size() * scheme_.panels.size())) break;
       const Blocks blocks(layer_, call_.batch, pixels * phases, 1);
-      if (call_.team.is_even(blocks.size() * scheme_.panels.size()) || pixels <= kLeastPixels) return blocks;
+      if (time(blocks) < time(best)) best = blocks;
     }
+    return best;
   }
 
   // Lists the pixels for which a tap meets a source, and returns their number.

@@ -134,7 +134,8 @@ class WinogradTasks {
     const double filter_cost = sizes_.right_exceeds_cache ? 6 : 1;  // In tiles.
     Index best = 0;
     double least = 0;
-    for (Index most = 12; most <= 120; most += 6) {
+    // The smallest block is one register tile, for a team that would otherwise lack tasks.
+    for (Index most = call_.team.size() > 4 ? 6 : 12; most <= 120; most += 6) {
       const Index block = std::min(even_piece(tiles_, most, tiles_ > 8 * most ? 6 : 1), tiles_);
       const Slabs slabs = slabs_for(block);
       const Index channels =

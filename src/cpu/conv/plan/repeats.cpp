@@ -54,10 +54,10 @@ class Pixels {
 // The windows of one image.
 class Windows {
  public:
-  Windows(const Layer& layer, const Call& call, Index image)
+  Windows(const Layer& layer, const Call& call, Index image, const Team& team)
       : rows_(layer.rows),
         columns_(layer.columns),
-        team_(call.team),
+        team_(team),
         pixels_(rows_.target * columns_.target),
         zeros_(layer.groups * std::max(layer.source_channels, layer.target_channels)),
         source_(layer, call.source,
@@ -154,8 +154,12 @@ class Windows {
 
 }  // namespace
 
-Repeats::Repeats(const Layer& layer, const Call& call) : layer_(layer), call_(call) {
-  for (Index image = 0; image < call.batch; ++image) images_.push_back(Windows(layer, call, image).repeats());
+Repeats::Repeats(const Layer& layer, const Call& call) : layer_(layer), call_(call), images_(call.batch) {
+  // Only the hashing of an image can be shared, so several images take a thread each.
+  const Team within = call.batch > 1 ? Team() : call.team;
+  call.team.run_throwing(call.batch, [&](Index image, int /*worker*/) {
+    images_[image] = Windows(layer, call, image, within).repeats();
+  });
 }
 
 void Repeats::finish_zeros(Index image, Index pixel) const {
