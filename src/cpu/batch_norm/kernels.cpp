@@ -30,7 +30,7 @@ class Cursor {
         x_(tile.x),
         gate_(tile.gate),
         dx_(tile.dx),
-        lead_(prefetch_distance<T>(tile.extent.columns, (tile.dx.data ? tile.dx : tile.x).stride)) {}
+        distance_(prefetch_distance<T>(tile.extent.columns, (tile.dx.data ? tile.dx : tile.x).stride)) {}
 
   // One vector, or its first `count` lanes if that is given. dx may be any input, so it is written last.
   template <class... Count>
@@ -49,8 +49,8 @@ class Cursor {
   }
 
   // A line of each tensor, some way beyond `at`.
-  HWY_INLINE void request(Index at) const {
-    const Index bytes = at * Index{sizeof(T)} + lead_;
+  HWY_INLINE void prefetch_line(Index at) const {
+    const Index bytes = at * Index{sizeof(T)} + distance_;
     prefetch(dy_.place, bytes);
     if constexpr (Gated) prefetch(gate_.place, bytes);
     if constexpr (Summing) prefetch(x_.place, bytes);
@@ -78,7 +78,7 @@ class Cursor {
   Walk x_;
   Walk gate_;
   Walk dx_;
-  Index lead_;
+  Index distance_;
 };
 
 // Adds up the even lanes into `even` and the odd ones into `odd`.
@@ -124,8 +124,8 @@ void by_packed_row(const BatchNormTile& tile, const BatchNormState& shared_state
   const BatchNormState state = shared_state;
   const auto [rows, columns] = tile.extent;
   const Cursor<T, Gated, Summing> cursor(tile);
-  const bool requests = !tile.is_cached;
-  Index requested = 0;
+  const bool prefetches = !tile.is_cached;
+  Index prefetched = 0;
   Sums next{zero(), zero()};
   // As many rows as there are lanes are reduced together.
   V scale_sums[kLanes];
@@ -135,7 +135,8 @@ void by_packed_row(const BatchNormTile& tile, const BatchNormState& shared_state
     const V factor = broadcast(state.factor[row]);
     Sums sums = next;
     next = {zero(), zero()};
-    for (; requests && requested < end; requested += kCacheLine / Index{sizeof(T)}) cursor.request(requested);
+    for (; prefetches && prefetched < end; prefetched += kCacheLine / Index{sizeof(T)})
+      cursor.prefetch_line(prefetched);
     for (; at + kLanes <= end; at += kLanes) cursor.step(at, mean, factor, sums);
     if (row + 1 < rows) {
       const auto here = hn::FirstN(D(), static_cast<std::size_t>(end - at));
@@ -165,7 +166,7 @@ void by_packed_row(const BatchNormTile& tile, const BatchNormState& shared_state
 
 template <class T, bool Gated, bool Summing>
 void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index step) {
-  const bool requests = !tile.is_cached;
+  const bool prefetches = !tile.is_cached;
   constexpr Index kPair = Index{2} * kLanes;
   const BatchNormState state = shared_state;
   const auto [rows, columns] = tile.extent;
@@ -182,7 +183,8 @@ void by_row(const BatchNormTile& tile, const BatchNormState& shared_state, Index
       Sums first{zero(), zero()};
       Sums second{zero(), zero()};
       for (; at + kPair <= end; at += kPair) {
-        for (Index i = 0; requests && i < kPair; i += kCacheLine / Index{sizeof(T)}) cursor.request(at + i);
+        for (Index i = 0; prefetches && i < kPair; i += kCacheLine / Index{sizeof(T)})
+          cursor.prefetch_line(at + i);
         cursor.step(at, mean, factor, first);
         cursor.step(at + kLanes, mean, factor, second);
       }
@@ -208,7 +210,7 @@ void move_sums(float* from, double* to, Index count) {
 // A few rows side by side share the loads and stores of their parameters and sums.
 template <int Rows, class T, bool Gated, bool Summing>
 HWY_INLINE void along_rows(const Cursor<T, Gated, Summing> cursor, const BatchNormState& state, Index first,
-                           Index columns, bool requests) {
+                           Index columns, bool prefetches) {
   constexpr Index kLine = kCacheLine / Index{sizeof(T)};
   const float* means = state.mean + first;
   const float* factors = state.factor + first;
@@ -227,7 +229,7 @@ HWY_INLINE void along_rows(const Cursor<T, Gated, Summing> cursor, const BatchNo
   };
   Index at = 0;
   for (; at + kLine <= columns; at += kLine) {
-    if (requests) cursor.request(at);
+    if (prefetches) cursor.prefetch_line(at);
     RETROGRAD_UNROLL
     for (Index i = 0; i < kLine; i += kLanes) step(at + i);
   }
