@@ -26,9 +26,10 @@ class Team {
   // start on a cache line, from task to task. All allocation comes before the first task.
   template <class Task>
   void run(Index tasks, Index scratch_bytes, const Task& task) const {
-    run_erased(tasks, scratch_bytes, &task, [](const void* context, Index i, int /*worker*/, std::byte* scratch) {
-      (*static_cast<const Task*>(context))(i, scratch);
-    });
+    run_erased(tasks, scratch_bytes, &task,
+               [](const void* context, Index i, int /*worker*/, std::byte* scratch) {
+                 (*static_cast<const Task*>(context))(i, scratch);
+               });
   }
 
   // Calls `task(i, worker)`, for tasks that allocate or throw. One of their exceptions is thrown at the end.

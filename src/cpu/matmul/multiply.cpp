@@ -22,10 +22,14 @@ void multiply(const Product& product, std::span<const Part> parts) {
   for (Index i = product.panels.begin; i < product.panels.end; i += call.panels) {
     const Panel& first = panels[product.panels.begin];
     const Panel& panel = panels[i];
+    const auto unused_lanes = [&](const Panel& each) {
+      return product.sums_are_padded ? 0 : each.vectors * tile.lanes - each.columns.size();
+    };
     call.panels = joins ? panels.count_alike({i, product.panels.end}) : 1;
+    // A panel with a partial vector goes alone.
+    if (call.panels > 1 && unused_lanes(panels[i + call.panels - 1]) > 0) --call.panels;
     call.vectors = panel.vectors;
-    call.unused_lanes =
-        product.sums_are_padded ? 0 : panel.vectors * tile.lanes - panels[i + call.panels - 1].columns.size();
+    call.unused_lanes = unused_lanes(panel);
     const void* const left = moved(product.left.data, (panel.group - first.group) * product.left_group_step);
     float* const sums =
         product.sums.data + (panel.first_vector - first.first_vector) * tile.lanes * product.sums.column_step;

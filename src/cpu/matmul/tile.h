@@ -63,7 +63,7 @@ struct TileCall {
   Index vectors;      // The panel's width.
   // Above 1 where BlockSizes::joins_panels. They have one width, and follow each other in memory.
   Index panels;
-  Index unused_lanes;     // At the end of the last panel. Their places in the sums are not touched.
+  Index unused_lanes;     // At the end of a lone panel. Their places in the sums are not touched.
   bool accumulate;        // Whether to add to the sums, or to overwrite them.
   bool prefetches_right;  // Whether to prefetch the next chunk, which lies right behind this one.
   Prefetch prefetch;

@@ -191,6 +191,7 @@ class DirectTasks {
         staging_ ? Grid{staging_->image, staging_->row, staging_->column} : grid_of(call_.source);
     const Index row_step = (staging_ ? staging_->rows.step() : rows.source_step) * from.row;
     const Index column_step = (staging_ ? staging_->columns.step() : columns.source_step) * from.column;
+    const Index sum_step = columns.target_step * sums.column;
     const Index first_u = rows.steps_of(block.rows).begin;
     const Index first_v = columns.steps_of(block.columns).begin;
     Index* phase_end = list.phase_ends;
@@ -201,11 +202,13 @@ class DirectTasks {
         const Range vs = columns.members(across, block.columns);
         for (Index n = 0; n < block.images.size(); ++n) {
           for (Index u = us.begin; u < us.end; ++u) {
-            const Index source_row = n * from.image + (u - first_u) * row_step;
-            const Index sum_row = n * sums.image + (rows.target_of(down, u) - block.rows.begin) * sums.row;
-            for (Index v = vs.begin; v < vs.end; ++v, ++pixel) {
-              list.sources[pixel] = source_row + (v - first_v) * column_step;
-              list.sums[pixel] = sum_row + (columns.target_of(across, v) - block.columns.begin) * sums.column;
+            Index source = n * from.image + (u - first_u) * row_step + (vs.begin - first_v) * column_step;
+            Index sum = n * sums.image + (rows.target_of(down, u) - block.rows.begin) * sums.row +
+                        (columns.target_of(across, vs.begin) - block.columns.begin) * sums.column;
+            for (const Index end = pixel + vs.size(); pixel < end;
+                 ++pixel, source += column_step, sum += sum_step) {
+              list.sources[pixel] = source;
+              list.sums[pixel] = sum;
             }
           }
         }

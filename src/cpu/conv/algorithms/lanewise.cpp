@@ -117,6 +117,7 @@ class LanewiseTasks {
         plane_(std::min(layer.rows.most_sources(blocks_.rows), layer.rows.source) *
                std::min(layer.columns.most_sources(blocks_.columns), layer.columns.source) * pitch_) {
     rows_ = scratch_.add<StripRow>(layer.rows.forward.taps * scheme.planes * kMostRuns);
+    phases_ = scratch_.add<RowPhase>(std::ssize(layer.rows.phases));
     spare_ = scratch_.add<float>(2 * pitch_);
     sources_ = scratch_.add<float>(reads_in_place_ ? 0 : scheme.planes * plane_);
     sums_ = scratch_.add<float>(writes_in_place_ ? 0 : blocks_.rows * blocks_.columns * pitch_ + kSlack);
@@ -127,6 +128,18 @@ class LanewiseTasks {
   }
 
  private:
+  // A phase of the rows, and those of its members that lie in a block.
+  struct RowPhase {
+    const Phase* phase;
+    Range members;
+  };
+
+  // What the strips of one task share.
+  struct Lists {
+    std::span<const RowPhase> phases;
+    StripRow* filter_rows;
+  };
+
   [[nodiscard]] Index tasks() const { return blocks_.size() * slabs_; }
   // The last slab takes the partial vector too.
   [[nodiscard]] Span channels_of(Index slab) const {
@@ -184,29 +197,27 @@ class LanewiseTasks {
   // Takes a strip down the rows of each phase, so that its sources are reused from the first-level cache.
   // `runs` are those of a filter row, counted from its start.
   void run_down(const LaneWork& work, Index x, std::span<const StripRow> runs, bool first_visit,
-                Strips& strips, StripRow* filter_rows) const {
+                Strips& strips, const Lists& lists) const {
     const Axis& rows = layer_.rows;
-    for (const Phase& phase : rows.phases) {
-      const Range us = rows.members(phase, work.block.rows);
-      if (us.size() == 0) continue;
-      StripRow* end = filter_rows;
+    for (const auto& [phase, us] : lists.phases) {
+      StripRow* end = lists.filter_rows;
       for (Index plane = 0; plane < scheme_.planes; ++plane) {
-        for (const Tap& tap : phase.taps) {
+        for (const Tap& tap : phase->taps) {
           const Index y = us.begin * rows.source_step + tap.offset - work.sources.rows.begin;
           const Index filter = plane * scheme_.plane_floats + tap.index * scheme_.row_floats;
           for (const StripRow& run : runs)
             *end++ = {y, plane * plane_ + run.source, filter + run.filter, run.present};
         }
       }
-      strips.filter_rows = {filter_rows, end};
-      strips.sums.data = work.to.at(0, rows.target_of(phase, us.begin) - work.block.rows.begin, x, 0);
+      strips.filter_rows = {lists.filter_rows, end};
+      strips.sums.data = work.to.at(0, rows.target_of(*phase, us.begin) - work.block.rows.begin, x, 0);
       strips.count = us.size();
-      strips.prefetches_sources = work.prefetches_sources && first_visit && &phase == rows.phases.data();
+      strips.prefetches_sources = work.prefetches_sources && first_visit && phase == rows.phases.data();
       scheme_.strip.multiply(strips);
     }
   }
 
-  void run_sweep(const LaneWork& work, const Sweep& sweep, Strips& strips, StripRow* filter_rows) const {
+  void run_sweep(const LaneWork& work, const Sweep& sweep, Strips& strips, const Lists& lists) const {
     const Axis& columns = layer_.columns;
     const Range vs = columns.members(*sweep.phase, work.block.columns);
     const Index reach = scheme_.strip.most_pixels * sweep.interleave;
@@ -235,7 +246,7 @@ class LanewiseTasks {
           strips.taps = set[0].taps;
           strips.accumulate = &set != sweep.sets.data();
           run_down(work, columns.target_of(*sweep.phase, v) - work.block.columns.begin,
-                   std::span(runs).first(count), &sweep == scheme_.sweeps.data(), strips, filter_rows);
+                   std::span(runs).first(count), &sweep == scheme_.sweeps.data(), strips, lists);
         }
       }
     }
@@ -274,12 +285,18 @@ class LanewiseTasks {
     if (scheme_.stencil) {
       run_stencil(layer_, *scheme_.stencil, work, spare_.in(scratch));
     } else {
-      run_strips(work, rows_.in(scratch));
+      run_strips(work, scratch);
     }
     if (!writes_in_place_) layer_.kernels.finish(call_.epilogue, box, buffer);
   }
 
-  void run_strips(const LaneWork& work, StripRow* filter_rows) const {
+  void run_strips(const LaneWork& work, std::byte* scratch) const {
+    RowPhase* end = phases_.in(scratch);
+    for (const Phase& phase : layer_.rows.phases) {
+      if (const Range members = layer_.rows.members(phase, work.block.rows); members.size() > 0)
+        *end++ = {&phase, members};
+    }
+    const Lists lists{{phases_.in(scratch), end}, rows_.in(scratch)};
     Strips strips{};
     strips.source = work.from;
     // The hardware follows a stream of stores, unless it skips pixels.
@@ -294,7 +311,7 @@ class LanewiseTasks {
     strips.channels = work.channels;
     strips.sums = work.to;
     strips.sums.row *= layer_.rows.target_step;
-    for (const Sweep& sweep : scheme_.sweeps) run_sweep(work, sweep, strips, filter_rows);
+    for (const Sweep& sweep : scheme_.sweeps) run_sweep(work, sweep, strips, lists);
   }
 
   const Layer& layer_;
@@ -311,6 +328,7 @@ class LanewiseTasks {
 
   ScratchMap scratch_;
   Slot<StripRow> rows_;
+  Slot<RowPhase> phases_;
   Slot<float> spare_;
   Slot<float> sources_;
   Slot<float> sums_;

@@ -14,7 +14,8 @@ namespace {
 
 constexpr Index kLargestStep = 4;
 
-// Each chunk of a panel comes to the first-level cache once for a block, which takes as long as so many pixels.
+// Each chunk of a panel comes to the first-level cache once for a block, which takes as long as so many
+// pixels.
 constexpr Index kChunkPixels = 12;
 constexpr Index kMostPixels = 256;
 
@@ -98,7 +99,8 @@ class SparseTasks {
   [[nodiscard]] Blocks choose_blocks() const {
     const Index phases = layer_.rows.target_step * layer_.columns.target_step;
     const auto time = [&](const Blocks& blocks) {
-      return ceil_div(blocks.size() * scheme_.panels.size(), call_.team.size()) * (blocks[0].pixels() + kChunkPixels * phases);
+      return ceil_div(blocks.size() * scheme_.panels.size(), call_.team.size()) *
+             (blocks[0].pixels() + kChunkPixels * phases);
     };
     Blocks best(layer_, call_.batch, kMostPixels * phases, 1);
     for (Index pixels = kMostPixels * 3 / 4; pixels >= kChunkPixels; pixels = pixels * 3 / 4) {

@@ -32,7 +32,7 @@ HWY_INLINE void copy_pixels(const Tensor from, Index pixels, Index channels, con
   }
 }
 
-// For sheets and bands, whose pixels are too short to pay for a loop.
+// For the wide depthwise blocks and the planar strips, whose pixels are too short to pay for a loop.
 template <class T, Index Channels>
 HWY_INLINE void copy_lines(const Tensor from, Index pixels, Index /*channels*/, const Patch to) {
   for (Index x = 0; x < pixels; ++x) {

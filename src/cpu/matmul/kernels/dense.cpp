@@ -148,7 +148,7 @@ HWY_NOINLINE void tiles_from(Index first, const TileCall& shared, std::uintptr_t
   }
 }
 
-// One tile of rows, through several panels.
+// One tile of rows, through several panels. With a second, masked store in this loop, GCC spills the sums.
 template <int Rows, int Vectors>
 HWY_NOINLINE void tile_across(const TileCall& call, Index first) {
   constexpr Index kColumns = Index{Vectors} * kLanes;
@@ -177,8 +177,6 @@ HWY_NOINLINE void tile_across(const TileCall& call, Index first) {
       RETROGRAD_UNROLL
       for (Index i = 0; i < kJoinedUnroll; ++i, ++k, panel += kColumns) multiply_add(left, k, panel, sums);
     } while (k != depth);
-    if (HWY_UNLIKELY(call.unused_lanes != 0 && to + kColumns == end))
-      return store_tile(sums, to, offsets, false, kLanes - call.unused_lanes);
     store_tile(sums, to, offsets, false);
   }
 }
@@ -189,12 +187,47 @@ void tiles_across(Index first, const TileCall& call) {
   if constexpr (Rows > 1) tiles_across<Rows / 2, Vectors>(first, call);
 }
 
+// So few products would not pay for setting up a tile. The whole chunk of the panel stays in the registers
+// instead, and the rows stream past it.
+template <int Vectors>
+constexpr int kDeepestHeld = 8 / Vectors;
+
+template <int Vectors, int Depth = kDeepestHeld<Vectors>>
+HWY_NOINLINE void stream_rows(const TileCall& call) {
+  if constexpr (Depth > 1) {
+    if (call.segments[0].depth < Depth) return stream_rows<Vectors, Depth - 1>(call);
+  }
+  V right[Depth][Vectors];
+  RETROGRAD_UNROLL
+  for (Index i = 0; i < Depth * Vectors; ++i)
+    right[i / Vectors][i % Vectors] = hn::Load(D(), static_cast<const float*>(call.panel) + i * kLanes);
+  const float* const left = static_cast<const float*>(call.left.data) + call.segments[0].offset;
+  const Index* const left_offsets = call.left.offsets;
+  const matmul::Sums sums = call.sums;
+  for (Index r = 0, rows = call.rows; r < rows; ++r) {
+    const float* const row = left + left_offsets[r];
+    float* const to = sums.data + sums.offsets[r];
+    prefetch(to, kPrefetchBytes);
+    V sum[Vectors];
+    RETROGRAD_UNROLL
+    for (V& each : sum) each = zero();
+    RETROGRAD_UNROLL
+    for (int i = 0; i < Depth * Vectors; ++i)
+      add_product(broadcast(row[i / Vectors]), right[i / Vectors][i % Vectors], sum[i % Vectors]);
+    RETROGRAD_UNROLL
+    for (Index v = 0; v < Vectors; ++v) store(sum[v], to + v * kLanes);
+  }
+}
+
 template <int Vectors = kMostVectors>
 void multiply(const TileCall& call) {
   if constexpr (Vectors > 1) {
     if (call.vectors < Vectors) return multiply<Vectors - 1>(call);
   }
   if (call.panels > 1) return tiles_across<most_rows(Vectors), Vectors>(0, call);
+  if (call.segments.size() == 1 && call.segments[0].depth <= kDeepestHeld<Vectors> && !call.accumulate &&
+      call.unused_lanes == 0)
+    return stream_rows<Vectors>(call);
   constexpr Index kRowBytes = Vectors * sizeof(V);
   // The tiles share out the prefetching of the next chunk. Without a need for it, they stay on one cached
   // line.
