@@ -171,6 +171,23 @@ INSTANTIATE_TEST_SUITE_P(, ConvEngine, testing::ValuesIn(kEngines),
                          [](const auto& engine) { return engine.param.name; });
 
 // The sparse one takes only some sources, and has tests of its own.
+// With 35 tiles, one thread and two take blocks of them, and more threads share out the points.
+TEST(ConvEngines, WinogradGivesTheSameBitsByBlocksAndBySteps) {
+  const Engine engine{"Winograd", "winograd4", nullptr, 0};
+  for_each_round(4, [&](Random& random) {
+    const Index targets = random.pick<Index>({40, 70, 136});
+    const ConvShape shape{
+        {1, targets, 19, 26}, {random.pick<Index>({5, 75}), targets, 3, 3}, {.padding = Padding::same()}};
+    ConvCase call(shape, DType::float32, random);
+    call.fill_normal(random);
+    for_each_isa([&] {
+      const Tensor alone = *backward(engine, call, 1);
+      for (const Index threads : {2, 3, 16})
+        ASSERT_TRUE(identical(*backward(engine, call, threads), alone)) << call;
+    });
+  });
+}
+
 TEST(ConvEngines, CoverThePlannersList) {
   for (const conv::Candidate& candidate : conv::candidates()) {
     EXPECT_TRUE(candidate.name == "sparse" ||

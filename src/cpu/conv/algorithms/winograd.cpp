@@ -1,113 +1,52 @@
-// Winograd's F(4x4, 3x3) and F(2x2, 3x3). A task takes a block of tiles to their points, multiplies each
-// point by its own filter matrix and takes the result back, all within the cache. A dilated layer is several
-// plain ones on interleaved sub-grids.
+// Winograd's F(4x4, 3x3) and F(2x2, 3x3). Tiles go to their points, each point is multiplied by its own
+// filter matrix, and the result goes back. A dilated layer is several plain ones on interleaved sub-grids.
 #include <algorithm>
 
 #include "core/text.h"
-#include "cpu/conv/algorithms/algorithm.h"
-#include "cpu/conv/algorithms/tasks.h"
+#include "cpu/conv/algorithms/winograd_tiles.h"
 #include "cpu/matmul/multiply.h"
 
 namespace retrograd::cpu::conv {
 namespace {
 
-class TileAxis {
- public:
-  TileAxis(const Axis& axis, Index size)
-      : grids(std::min(axis.forward.dilation, axis.target)),
-        tiles(ceil_div(ceil_div(axis.target, axis.forward.dilation), size)),
-        axis_(axis),
-        size_(size) {}
-
-  [[nodiscard]] Extent sources(Index grid, Range some) const {
-    return extent(grid + axis_.origin, some, 2, axis_.source);
-  }
-  [[nodiscard]] Extent targets(Index grid, Range some) const { return extent(grid, some, 0, axis_.target); }
-
-  Index grids;
-  Index tiles;  // In each sub-grid.
-
- private:
-  [[nodiscard]] Extent extent(Index origin, Range some, Index overlap, Index limit) const {
-    const Index step = axis_.forward.dilation;
-    return {origin + some.begin * size_ * step, some.size() * size_ + overlap, step, limit};
-  }
-
-  const Axis& axis_;
-  Index size_;
-};
-
-// A rectangle of tiles in one sub-grid of one image, as sources or as targets.
-struct Area {
-  [[nodiscard]] Box box(Span channels) const { return {image, rows.span, columns.span, channels}; }
-
-  Index image;
-  Extent rows;
-  Extent columns;
-  Index tile_rows;
-  Index tile_columns;
-  Index first_tile;  // In its block.
-};
-
-enum class Side : std::uint8_t { sources, targets };
-
-// The tiles of a layer, numbered by image, sub-grid, row and column.
-struct Tiling {
-  static constexpr Index kAreaTiles = 16;
-
-  Tiling(const Layer& layer, Index tile_size)
-      : size(tile_size), rows(layer.rows, size), columns(layer.columns, size) {}
-
-  [[nodiscard]] Index points() const { return (size + 2) * (size + 2); }
-  [[nodiscard]] Index per_image() const { return rows.grids * columns.grids * rows.tiles * columns.tiles; }
-
-  // Covers a block with areas of at most kAreaTiles.
-  template <class Visit>
-  void for_each_area(Range block, Side side, const Visit& visit) const {
-    for (Index tile = block.begin; tile < block.end;) {
-      const Index x = tile % columns.tiles;
-      const Index y = tile / columns.tiles % rows.tiles;
-      const Index grid = tile / (columns.tiles * rows.tiles);
-      const Index most = std::min(block.end - tile, kAreaTiles);
-      const Index width = std::min(most, columns.tiles - x);
-      const Index height = width == columns.tiles ? std::min(most / width, rows.tiles - y) : 1;
-      const auto extent = side == Side::sources ? &TileAxis::sources : &TileAxis::targets;
-      visit(Area{grid / (columns.grids * rows.grids),
-                 (rows.*extent)(grid / columns.grids % rows.grids, {y, y + height}),
-                 (columns.*extent)(grid % columns.grids, {x, x + width}), height, width, tile - block.begin});
-      tile += width * height;
-    }
-  }
-
-  Index size;
-  TileAxis rows;
-  TileAxis columns;
-};
+using winograd::Area;
+using winograd::Points;
+using winograd::Side;
+using winograd::Tiling;
 
 // Moves to transform one vector of one point.
 constexpr double kTransformMoves = 4;
 
-class WinogradTasks {
+// The filter matrix of one point.
+matmul::PackedMatrix filter_at(Index point, const Layer& layer, const Panels& panels, const Call& call) {
+  return {call.packed + point * panels.all_columns() * layer.source_channels, panels, layer.source_channels};
+}
+
+matmul::BlockSizes block_sizes(const Layer& layer, const Panels& panels, const Tiling& tiling) {
+  return {layer.tile,
+          {layer.source_channels, panels.group_columns(), tiling.points() * layer.groups},
+          layer.caches};
+}
+
+// A task takes a block of tiles through all three steps, within the cache.
+class BlockTasks {
  public:
-  WinogradTasks(const Layer& layer, const Panels& panels, const Tiling& tiling, const Call& call)
+  BlockTasks(const Layer& layer, const Panels& panels, const Tiling& tiling, const Call& call)
       : layer_(layer),
         panels_(panels),
         tiling_(tiling),
         call_(call),
-        transforms_(winograd_kernels(layer.kernels.isa, tiling.size)),
         lanes_(layer.kernels.lanes),
         tiles_(call.batch * tiling.per_image()),
-        sizes_(layer.tile, {layer.source_channels, panels.group_columns(), tiling.points() * layer.groups},
-               layer.caches),
+        sizes_(block_sizes(layer, panels, tiling)),
         chunks_(layer.source_channels, sizes_.chunk_depth),
         block_(choose_block()),
         slabs_(slabs_for(block_)),
-        pitch_(spread_pitch(std::max(round_up(slabs_.most_groups * layer.source_channels, lanes_),
-                                     slabs_.most_panels() * panels.most_columns()))),
-        point_step_(spread_pitch(block_ * pitch_)) {
-    for (Index tile = 0; tile < block_; ++tile) offsets_.push_back(tile * pitch_);
-    points_ = scratch_.add<float>((tiling.points() + 1) * point_step_);
-    pixels_ = scratch_.add<float>(Tiling::kAreaTiles * tiling.points() * kStagedChannels + kSlack);
+        points_(layer, tiling, call, block_,
+                std::max(slabs_.most_groups * layer.source_channels,
+                         slabs_.most_panels() * panels.most_columns())) {
+    memory_ = scratch_.add<float>((tiling.points() + 1) * points_.point_step());
+    staged_ = scratch_.add<float>(points_.staged_floats());
   }
 
   void run() const {
@@ -115,8 +54,6 @@ class WinogradTasks {
   }
 
  private:
-  static constexpr Index kStagedChannels = 64;
-
   [[nodiscard]] Index tasks() const { return ceil_div(tiles_, block_) * slabs_.size(); }
   [[nodiscard]] Range block_of(Index task) const { return piece(task / slabs_.size(), block_, tiles_); }
 
@@ -134,8 +71,7 @@ class WinogradTasks {
     const double filter_cost = sizes_.right_exceeds_cache ? 6 : 1;  // In tiles.
     Index best = 0;
     double least = 0;
-    // The smallest block is one register tile, for a team that would otherwise lack tasks.
-    for (Index most = call_.team.size() > 4 ? 6 : 12; most <= 120; most += 6) {
+    for (Index most = 12; most <= 120; most += 6) {
       const Index block = std::min(even_piece(tiles_, most, tiles_ > 8 * most ? 6 : 1), tiles_);
       const Slabs slabs = slabs_for(block);
       const Index channels =
@@ -148,53 +84,6 @@ class WinogradTasks {
       if (best == 0 || time < least) std::tie(best, least) = std::pair(block, time);
     }
     return best;
-  }
-
-  // Calls `transform` on each row of an area's tiles. `pixels` starts at the first pixel that exists.
-  void transform_rows(void (*transform)(const TileRow&), const Area& area, Patch pixels, float* points,
-                      Index channels) const {
-    const Range rows = area.rows.inside;
-    for (Index i = 0; i < area.tile_rows; ++i) {
-      const Index top = i * tiling_.size;
-      const Range inside{std::max(rows.begin, top), rows.end};
-      transform({.pixels = pixels.at(inside.size() > 0 ? inside.begin - rows.begin : 0, 0),
-                 .rows = {inside.begin - top, inside.end - top},
-                 .columns = area.columns.inside,
-                 .tiles = area.tile_columns,
-                 .vectors = ceil_div(channels, lanes_),
-                 .points = points + (area.first_tile + i * area.tile_columns) * pitch_,
-                 .point_step = point_step_,
-                 .tile_step = pitch_});
-    }
-  }
-
-  void to_points(const Area& area, Span channels, float* points, float* staged) const {
-    const Index in_place = call_.source.is_native() ? channels.count / lanes_ * lanes_ : 0;
-    if (in_place > 0) {
-      transform_rows(transforms_.to_points, area, call_.source.patch(area.box(channels)), points, in_place);
-    }
-    const Patch pixels{staged, area.columns.span.count * kStagedChannels, kStagedChannels};
-    for (Index c = in_place; c < channels.count; c += kStagedChannels) {
-      const Index count = std::min(channels.count - c, kStagedChannels);
-      // Unused lanes are cleared, since a subnormal left there by an earlier call would be slow.
-      if (count % lanes_ != 0) std::fill_n(staged, area.rows.span.count * pixels.row, 0.0F);
-      layer_.kernels.load(call_.source, area.box({channels.first + c, count}), pixels);
-      transform_rows(transforms_.to_points, area, pixels, points + c, count);
-    }
-  }
-
-  void from_points(const Area& area, Span channels, float* points, float* staged) const {
-    const Index in_place = call_.epilogue.is_bypassed() ? channels.count / lanes_ * lanes_ : 0;
-    if (in_place > 0) {
-      transform_rows(transforms_.from_points, area, call_.epilogue.target.patch(area.box(channels)), points,
-                     in_place);
-    }
-    const Patch pixels{staged, area.columns.span.count * kStagedChannels, kStagedChannels};
-    for (Index c = in_place; c < channels.count; c += kStagedChannels) {
-      const Index count = std::min(channels.count - c, kStagedChannels);
-      transform_rows(transforms_.from_points, area, pixels, points + c, count);
-      layer_.kernels.finish(call_.epilogue, area.box({channels.first + c, count}), pixels);
-    }
   }
 
   // The targets of a slab, in runs that also lie side by side among the points: `visit(channels, offset)`.
@@ -232,15 +121,15 @@ class WinogradTasks {
     queue_prefetches(task, prefetcher);
     prefetcher.spread_over(tiling_.points() * own.size() * depth * tiles /
                            layer_.tile.rows(panels_[own.begin].vectors));
-    for (Index point = 0; point < tiling_.points(); ++point, sums += point_step_) {
+    for (Index point = 0; point < tiling_.points(); ++point, sums += points_.point_step()) {
       matmul::multiply({.tile = layer_.tile,
                         .sizes = sizes_,
                         .chunks = chunks_,
-                        .left = {sums + point_step_, offsets_.data()},
+                        .left = {sums + points_.point_step(), points_.tile_offsets()},
                         .left_group_step = depth,
-                        .right = {call_.packed + point * panels_.all_columns() * depth, panels_, depth},
+                        .right = filter_at(point, layer_, panels_, call_),
                         .panels = own,
-                        .sums = {sums, offsets_.data()},
+                        .sums = {sums, points_.tile_offsets()},
                         .sums_are_padded = true,
                         .prefetch = {.queue = &prefetcher}},
                        tiles);
@@ -248,16 +137,17 @@ class WinogradTasks {
   }
 
   void compute(Index task, std::byte* scratch) const {
-    float* const points = points_.in(scratch);
-    float* const staged = pixels_.in(scratch);
+    float* const points = memory_.in(scratch);
+    float* const staged = staged_.in(scratch);
     const Index slab = task % slabs_.size();
     tiling_.for_each_area(block_of(task), Side::sources, [&](const Area& area) {
-      to_points(area, layer_.sources_of(slabs_.groups(slab)), points + point_step_, staged);
+      points_.from_source(area, layer_.sources_of(slabs_.groups(slab)), points + points_.point_step(),
+                          staged);
     });
     multiply(task, points);
     tiling_.for_each_area(block_of(task), Side::targets, [&](const Area& area) {
       for_each_run(slabs_.panels(slab), [&](Span channels, Index offset) {
-        from_points(area, channels, points + offset, staged);
+        points_.to_target(area, channels, points + offset, staged);
       });
     });
   }
@@ -266,20 +156,99 @@ class WinogradTasks {
   const Panels& panels_;
   const Tiling& tiling_;
   const Call& call_;
-  WinogradKernels transforms_;
   Index lanes_;
   Index tiles_;
   matmul::BlockSizes sizes_;
   matmul::Chunks chunks_;
   Index block_;  // Tiles in a block.
   Slabs slabs_;
-  Index pitch_;  // From a tile to the next, within a point.
-  Index point_step_;
-  std::vector<Index> offsets_;
+  Points points_;
 
   ScratchMap scratch_;
-  Slot<float> points_;
-  Slot<float> pixels_;
+  Slot<float> memory_;
+  Slot<float> staged_;
+};
+
+// For a team with few tiles for each thread. Its blocks would be small, and each would stream the whole
+// filter, or several threads would transform the same tiles. So the team takes all tiles through one step
+// after the other, and shares out the points. Then nothing is done twice.
+class StepTasks {
+ public:
+  static bool suits(const Layer& layer, const Tiling& tiling, const Call& call) {
+    constexpr Index kTilesPerThread = 16;
+    return layer.groups == 1 && call.team.size() > 1 &&
+           call.batch * tiling.per_image() < kTilesPerThread * call.team.size();
+  }
+
+  StepTasks(const Layer& layer, const Panels& panels, const Tiling& tiling, const Call& call)
+      : layer_(layer),
+        panels_(panels),
+        tiling_(tiling),
+        call_(call),
+        tiles_(call.batch * tiling.per_image()),
+        sources_(layer, tiling, call, tiles_, layer.source_channels),
+        sums_(layer, tiling, call, tiles_, layer.target_channels) {
+    staged_ = scratch_.add<float>(sums_.staged_floats());
+  }
+
+  void run() const {
+    const Scratch memory(tiling_.points() * (sources_.point_step() + sums_.point_step()) * kFloatBytes,
+                         call_.team.size());
+    auto* const sources = memory.data<float>();
+    float* const sums = sources + tiling_.points() * sources_.point_step();
+    transform(Side::sources, sources);
+    multiply(sources, sums);
+    transform(Side::targets, sums);
+  }
+
+ private:
+  void transform(Side side, float* memory) const {
+    const bool is_source = side == Side::sources;
+    const Points& points = is_source ? sources_ : sums_;
+    const auto move = is_source ? &Points::from_source : &Points::to_target;
+    const Index channels = is_source ? layer_.source_channels : layer_.target_channels;
+    const Index slabs = ceil_div(channels, Points::kStagedChannels);
+    const Index blocks = std::min(tiles_, ceil_div(Index{2} * call_.team.size(), slabs));
+    scratch_.run(call_.team, blocks * slabs, [&](Index task, std::byte* scratch) {
+      const Range block = share(task / slabs, blocks, tiles_);
+      const Range slab = piece(task % slabs, Points::kStagedChannels, channels);
+      tiling_.for_each_area(block, side, [&](const Area& area) {
+        (points.*move)(area, {slab.begin, slab.size()},
+                       memory + block.begin * points.tile_step() + slab.begin, staged_.in(scratch));
+      });
+    });
+  }
+
+  // A task is one panel of one point, so that each thread reads its part of the filter as one stream.
+  void multiply(const float* sources, float* sums) const {
+    const matmul::BlockSizes sizes = block_sizes(layer_, panels_, tiling_);
+    const matmul::Chunks chunks(layer_.source_channels, sizes.chunk_depth);
+    call_.team.run(tiling_.points() * panels_.size(), 0, [&](Index task, std::byte* /*scratch*/) {
+      const Index point = task / panels_.size();
+      const Index panel = task % panels_.size();
+      matmul::multiply(
+          {.tile = layer_.tile,
+           .sizes = sizes,
+           .chunks = chunks,
+           .left = {sources + point * sources_.point_step(), sources_.tile_offsets()},
+           .right = filter_at(point, layer_, panels_, call_),
+           .panels = {panel, panel + 1},
+           .sums = {sums + point * sums_.point_step() + panels_[panel].columns.begin, sums_.tile_offsets()},
+           .sums_are_padded = true},
+          tiles_);
+    });
+  }
+
+  const Layer& layer_;
+  const Panels& panels_;
+  const Tiling& tiling_;
+  const Call& call_;
+  Index tiles_;
+  Points sources_;
+  Points sums_;
+
+  ScratchMap scratch_;
+  Slot<float> staged_;
 };
 
 class Winograd final : public Algorithm {
@@ -321,7 +290,10 @@ class Winograd final : public Algorithm {
     });
   }
 
-  void run(const Call& call) const override { WinogradTasks(layer_, panels_, tiling_, call).run(); }
+  void run(const Call& call) const override {
+    if (StepTasks::suits(layer_, tiling_, call)) return StepTasks(layer_, panels_, tiling_, call).run();
+    BlockTasks(layer_, panels_, tiling_, call).run();
+  }
 
  private:
   [[nodiscard]] Index point_floats() const { return panels_.all_columns() * layer_.source_channels; }
