@@ -31,9 +31,9 @@ ConvShape any_shape(Random& random, Direction direction) {
 }
 
 struct SparseCase {
-  explicit SparseCase(Random& random)
+  explicit SparseCase(Random& random, ConvShape (*draw)(Random&, Direction) = any_shape)
       : direction(random.pick({Direction::forward, Direction::backward})),
-        shape(any_shape(random, direction)),
+        shape(draw(random, direction)),
         problem(validate_conv(kFloat, shape.input, shape.filter, shape.options)),
         filter(kFloat, shape.filter),
         source(kFloat, direction == Direction::forward ? shape.input : shape.output(), Layout::channels_last),
@@ -90,6 +90,21 @@ TEST(Sparse, EqualsTheDenseEngineOnSmallIntegers) {
     });
   });
   EXPECT_GT(compared, 0);
+}
+
+TEST(Sparse, CutsADeepFilterIntoAMultipleOfFourPanels) {
+  for_each_round(2, [&](Random& random) {
+    const SparseCase call(random, [](Random& /*random*/, Direction /*direction*/) {
+      return ConvShape{{1, 512, 2, 3}, {512, 512, 2, 2}, {.padding = Padding::same()}};
+    });
+    for_each_isa([&] {
+      const conv::Layer layer = call.layer();
+      const std::string width = "up to " + std::to_string(8 * layer.kernels.lanes) + " channels";
+      // With four lanes, the fewest panels are 11, and 12 are hardly narrower.
+      EXPECT_EQ(conv::make_sparse(layer)->describe().ends_with(width), layer.kernels.lanes > 4);
+      EXPECT_TRUE(equal(call.run("sparse", 3).first, call.run("direct", 1).first));
+    });
+  });
 }
 
 TEST(Sparse, ThreadsChangeNoBit) {

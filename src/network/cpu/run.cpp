@@ -23,7 +23,7 @@ class OneThread final : public Executor {
 };
 
 // The memory of a home, which holds each slot for all of `images`, one slot after the other.
-struct Region {
+struct Arena {
   std::byte* data;
   Range images;
 };
@@ -32,11 +32,10 @@ struct Region {
 struct Frame {
   [[nodiscard]] std::byte* address(ValueId value) const {
     const Slot& slot = slot_of(value);
-    const Region region = slot.home == Home::tape         ? Region{batch.tape, {0, batch.images}}
-                          : slot.home == Home::microbatch ? microbatch
-                                                          : Region{stage, images};
-    return region.data + slot.place * region.images.size() +
-           (images.begin - region.images.begin) * slot.bytes;
+    const Arena arena = slot.home == Home::tape         ? Arena{batch.tape, {0, batch.images}}
+                        : slot.home == Home::microbatch ? microbatch
+                                                        : Arena{stage, images};
+    return arena.data + slot.place * arena.images.size() + (images.begin - arena.images.begin) * slot.bytes;
   }
 
   [[nodiscard]] ConstView view(ValueId value) const {
@@ -58,7 +57,7 @@ struct Frame {
   const Executable& executable;
   Direction direction;
   const Batch& batch;
-  Region microbatch;
+  Arena microbatch;
   std::byte* stage;
   Range images;
 };

@@ -35,12 +35,24 @@ Range reached(const Axis& axis, const Tap& tap, Range some) {
   return {std::max(all.begin, some.begin), all.end};
 }
 
+// A deep filter mostly meets few pixels, so it is the panels that a team shares out. A multiple of four suits
+// most teams, and is worth the few percent that narrower panels cost.
+Panels choose_panels(const Layer& layer, const matmul::Tile& tile) {
+  constexpr Index kDeep = 2048;
+  constexpr Index kEnoughVectors = 8;  // To keep two multipliers busy.
+  const Index vectors = ceil_div(layer.target_channels, tile.lanes);
+  const Index fewest = ceil_div(vectors, tile.most_vectors);
+  const Index even = round_up(fewest, 4);
+  const bool pays = layer.taps() * layer.source_channels >= kDeep && vectors >= even * kEnoughVectors;
+  return {1, layer.target_channels, tile.lanes, pays ? even : fewest};
+}
+
 // The filter is packed as [panel][tap, in the order of use][depth][channel], and each tap is a sum of its
 // own.
 struct Scheme {
   explicit Scheme(const Layer& layer)
       : tile(matmul::sparse_tile(layer.kernels.isa)),
-        panels(1, layer.target_channels, tile),
+        panels(choose_panels(layer, tile)),
         taps(taps_in_order(layer)),
         panel_depth(std::ssize(taps) * layer.source_channels),
         sizes(tile, {panel_depth, panels.all_columns()}, layer.caches),

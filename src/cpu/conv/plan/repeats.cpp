@@ -155,8 +155,11 @@ class Windows {
 }  // namespace
 
 Repeats::Repeats(const Layer& layer, const Call& call) : layer_(layer), call_(call), images_(call.batch) {
-  // Only the hashing of an image can be shared, so several images take a thread each.
-  const Team within = call.batch > 1 ? Team() : call.team;
+  // Only the hashing of an image can be shared, so several images take a thread each. A small one is hashed
+  // sooner than a team wakes.
+  constexpr Index kSharedPixels = 512;
+  const bool is_shared = call.batch == 1 && layer.rows.source * layer.columns.source >= kSharedPixels;
+  const Team within = is_shared ? call.team : Team();
   call.team.run_throwing(call.batch, [&](Index image, int /*worker*/) {
     images_[image] = Windows(layer, call, image, within).repeats();
   });
