@@ -7,9 +7,10 @@ namespace retrograd::test {
 namespace {
 
 Activation any_activation(Random& random) {
+#define RETROGRAD_CURVE(name, NAME) Activation::name(),
   return random.pick({Activation::relu(), Activation::clip(-1, 0.5), Activation::leaky_relu(0.1),
-                      Activation::silu(), Activation::gelu(), Activation::gelu_tanh(), Activation::sigmoid(),
-                      Activation::hard_swish(), Activation::hard_sigmoid()});
+                      RETROGRAD_FOR_EACH_CURVE(RETROGRAD_CURVE)});
+#undef RETROGRAD_CURVE
 }
 
 TEST(Activation, MatchesTheReferenceOnAnyStrides) {
