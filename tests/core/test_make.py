@@ -25,7 +25,7 @@ def commands(*targets):
         text=True,
         check=True,
     )
-    return result.stdout.splitlines()
+    return [line for line in result.stdout.splitlines() if not line.startswith("make: ")]
 
 
 def test_ci_runs_every_test_target_but_the_long_ones():
