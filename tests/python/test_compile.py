@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from doors import (
     mended_in,
     our_work,
 )
+from retrograd import _native
 from retrograd.torch import accelerate
 
 
@@ -417,3 +419,65 @@ def test_a_mistake_in_the_input_is_named_and_does_no_harm(door):
     with pytest.raises(RuntimeError, match="channels"):
         fast(images(2, 4, 6, 8))
     assert_twice_like_eager(fast, Net())
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: m.first(x).unsqueeze_(0),
+        lambda m, x: m.first(x).transpose_(1, 3),
+        lambda m, x: F.adaptive_avg_pool2d(m.features(x), 1).squeeze_(),
+    ],
+)
+def test_a_result_may_be_reshaped_in_place(door, forward):
+    actual, expected = (both_passes(model, images()) for model in (door(Net(forward)), Net(forward)))
+    assert_close(actual, expected)
+    assert actual[0].stride() == expected[0].stride()
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: (lambda u, v: (m.first(u), m.first(v)))(x.sin(), x.sqrt().nan_to_num()),
+        lambda m, x: (lambda v: (m.first(x), m.first(x * v)))((x.detach() - 9).log()),
+    ],
+    ids=["before the region", "inside it"],
+)
+def test_a_nan_in_an_unused_output_stays_out_of_the_gradient(door, forward):
+    x = images()
+    actual, expected = (torch.autograd.grad(f(x)[0].sum(), x) for f in (door(Net(forward)), Net(forward)))
+    assert_close(actual, expected)
+
+
+def test_heads_go_backward_one_after_the_other_unless_they_share_a_layer(door):
+    def heads(m, x):
+        y = m.first(x)
+        return m.first(x).relu(), y.relu(), y.sigmoid()
+
+    gradients = []
+    for model in (door(Net(heads)), Net(heads)):
+        x = images()
+        alone, left, right = model(x)
+        alone.sum().backward()
+        left.sum().backward()
+        gradients.append(x.grad.clone())
+        with pytest.raises(RuntimeError, match="second time"):
+            right.sum().backward()
+    assert_close(*gradients)
+
+
+def test_a_network_that_one_thread_runs_is_not_recycled_by_another(compiled):
+    weight, x = images(4, 3, 3, 3).detach(), images().detach()
+    fast = compiled(lambda x, bias: F.conv2d(x, weight, bias))
+    mine, other = torch.zeros(4), torch.ones(4)
+    fast(x, other)
+    forward, interruptions = _native.network_forward, [other]
+
+    def interrupted(*arguments):
+        if interruptions:
+            in_another_thread(fast, x, interruptions.pop())
+        return forward(*arguments)
+
+    with mock.patch.object(_native, "network_forward", interrupted):
+        assert_close(fast(x, mine), F.conv2d(x, weight, mine))
+    assert not interruptions

@@ -20,7 +20,7 @@ from doors import (
     mended_in,
     our_work,
 )
-from retrograd.torch import accelerate
+from retrograd.torch import accelerate, report
 
 # Each changes the result or the gradient, so one that is skipped shows.
 HOOKS = {
@@ -204,3 +204,31 @@ def test_keep_takes_a_submodule_of_the_model_or_of_an_accelerated_one(owner):
         assert_close(both_passes(fast, images()), both_passes(Net(), images()))
     assert (work.forward, work.backward) == (1, 1)
     assert {fallback.module.partition(".")[0] for fallback in fast.report()} == {"block"}
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-full backward hook")
+def test_an_old_style_backward_hook_sees_the_last_operator_of_its_module(door):
+    def guided():
+        model = Net(lambda m, x: m.block(x).tanh())
+        model.block = Net(lambda m, x: m.features(x))
+        model.block.register_backward_hook(lambda _, dx, dy: (dx[0].clamp(min=0),))
+        return model
+
+    assert_close(both_passes(door(guided()), images()), both_passes(guided(), images()))
+    assert any("register_full_backward_hook" in each.reason for each in report())
+
+
+def test_a_hook_on_the_grad_fn_of_several_fused_results_is_refused(door):
+    y, _ = door(Net(lambda m, x: (m.first(x), m.first(x).relu())))(images())
+    with pytest.raises(RuntimeError, match="register_full_backward_hook"):
+        y.grad_fn.register_hook(print)
+
+
+@pytest.mark.filterwarnings("ignore:accelerate. the weights require gradients")
+def test_a_hooked_activation_of_an_unfrozen_model_has_a_gradient_without_one_for_the_input(door):
+    def gradient(wrap):
+        model, seen = Net().requires_grad_(), []
+        model.block[2].register_forward_hook(lambda module, inputs, y: seen.append(y))
+        return torch.autograd.grad(wrap(model)(images().detach()).max(), seen)
+
+    assert_close(gradient(door), gradient(lambda model: model))

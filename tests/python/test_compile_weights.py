@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import prune
+from torch.utils.checkpoint import checkpoint
 
 from doors import Net, assert_close, assert_like_eager, assert_twice_like_eager, both_passes, images, our_work
 from retrograd.torch import accelerate
@@ -206,3 +207,78 @@ def test_a_loss_inside_a_trained_module_follows_train_and_load_state_dict(door):
     assert_twice_like_eager(parent.eval(), eager.eval(), left_to_pytorch=1)
     parent.load_state_dict(Student(door, seed=1).state_dict())
     assert_twice_like_eager(parent, Student(lambda model: model, seed=1).eval(), left_to_pytorch=1)
+
+
+def write_through_a_view(m, x):
+    y = m.first(x)
+    m.block[1].running_mean[:2].add_(y.mean().item())
+    return m.block(y)
+
+
+def write_in_a_builtin(m, x):
+    norm = m.block[1]
+    return torch.batch_norm(
+        m.first(x), None, None, norm.running_mean, norm.running_var, True, 0.1, 1e-5, False
+    )
+
+
+def write_outside_the_graph(m, x):
+    torch.compiler.disable(nn.init.constant_)(m.first.bias, float(x.detach().max()))
+    torch.compiler.disable(lambda: m.first.weight[0].neg_())()
+    return m.first(x)
+
+
+@pytest.mark.parametrize("forward", [write_through_a_view, write_in_a_builtin, write_outside_the_graph])
+def test_what_forward_writes_reaches_the_model(door, forward):
+    model, eager = Net(forward), Net(forward)
+    fast = door(model)
+    for seed in (1, 2, 3):
+        assert_close(both_passes(fast, images(seed=seed)), both_passes(eager, images(seed=seed)))
+        assert_close(model.state_dict(), eager.state_dict())
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_an_uncaptured_checkpoint_has_the_same_weights_in_both_passes(reentrant):
+    def forward(m, x):
+        return checkpoint(torch.compiler.disable(m.features), x, use_reentrant=reentrant)
+
+    model = Net(forward)
+    fast = accelerate(model)
+    model.first.weight.data.neg_()
+    x, same = images(), images()
+    y, expected = fast(x), model(same)
+    (y + expected).square().sum().backward()
+    assert_close((y, x.grad), (expected, same.grad))
+
+
+def test_a_checkpoint_around_the_module_keeps_the_snapshot():
+    model = Net()
+    fast = accelerate(model)
+    model.first.weight.data.neg_()
+    assert_close(both_passes(checkpoint, fast, images(), use_reentrant=False), both_passes(Net(), images()))
+
+
+def test_weights_that_come_to_require_gradients_are_warned_of_once():
+    fast = accelerate(Net())
+    fast(images())
+    fast.requires_grad_()
+    with pytest.warns(UserWarning, match="they get none") as caught:
+        both_passes(fast, images())
+        both_passes(fast, images())
+    assert sum("they get none" in str(each.message) for each in caught) == 1
+
+
+def test_the_extra_state_of_the_model_is_saved():
+    class Counting(nn.Sequential):
+        count = 5
+
+        def get_extra_state(self):
+            return self.count
+
+        def set_extra_state(self, state):
+            self.count = state + 1
+
+    model = Counting(nn.Conv2d(3, 4, 1)).requires_grad_(False)
+    fast = accelerate(model)
+    fast.load_state_dict(fast.state_dict())
+    assert model.count == 6

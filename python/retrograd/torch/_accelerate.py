@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from retrograd._types import Algorithm
 from retrograd.torch import _old_pickles
 from retrograd.torch._report import Fallback
-from retrograd.torch._snapshot import Snapshot
+from retrograd.torch._snapshot import LOST_GRADIENTS, Snapshot
 
 # Pickles of version 0.1.0 look these up here.
 _Twin, _accept, _refuse_weights = _old_pickles.Twin, _old_pickles.ignore, _old_pickles.ignore
@@ -39,15 +39,10 @@ def accelerate(
     if isinstance(model, Accelerated):
         kept += model._snapshot.kept
     model = _unwrapped(model)
-    if {id(each) for each in model.parameters() if each.requires_grad}.difference(
-        id(each) for module in kept for each in module.parameters()
-    ):
-        warnings.warn(
-            "accelerate: the weights require gradients, but a snapshot of them is used, so they get none."
-            " Call model.requires_grad_(False) first to silence this.",
-            stacklevel=2,
-        )
-    return Accelerated(model, Snapshot(model, kept), algorithm)
+    snapshot = Snapshot(model, kept)
+    if snapshot.loses_gradients():
+        warnings.warn(LOST_GRADIENTS, stacklevel=2)
+    return Accelerated(model, snapshot, algorithm)
 
 
 class _Front(nn.Module):
@@ -119,6 +114,9 @@ class _Front(nn.Module):
         if before != [each.data_ptr() for each in self.parameters()]:
             self._snapshot.refresh()
         return self
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._module._save_to_state_dict(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._module._load_from_state_dict(*args, **kwargs)

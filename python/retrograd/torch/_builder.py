@@ -27,6 +27,8 @@ class Symbol:
     base: "Symbol | None" = None
     # Zeros around `base`, as ((top, bottom), (left, right)). Only a convolution can read such a symbol.
     padding: tuple[tuple[int, int], ...] = ()
+    # What its gradient flows through: the symbols of inputs, and those of convolutions and linear layers.
+    lineage: "frozenset[Symbol]" = frozenset()
 
     def hollow(self) -> Tensor:
         """Return a tensor without data, on which PyTorch can work out sizes."""
@@ -53,7 +55,10 @@ class Builder:
         operands = [values] if method == "concatenate" else values
         value = getattr(self.network, method)(*operands, *map(_checked, args), **options)
         shape = self.network.shape_of(value, [each.shape for each in self.inputs])
-        return Symbol(shape, any(part.needs_gradient for part in parts), value)
+        symbol = Symbol(shape, any(part.needs_gradient for part in parts), value)
+        own = [symbol] if symbol.needs_gradient and method in ("conv", "linear") else []
+        symbol.lineage = frozenset(own).union(*(part.lineage for part in parts))
+        return symbol
 
     def value_of(self, symbol: Symbol) -> Value:
         """Return the network's value for a symbol, which becomes an input if PyTorch holds it."""
@@ -65,6 +70,7 @@ class Builder:
             if len(symbol.shape) not in (2, 4):
                 raise Unsupported("its input is neither N x C x H x W nor N x C")
             symbol.value = self.network.input(differentiable=symbol.needs_gradient)
+            symbol.lineage = frozenset([symbol] if symbol.needs_gradient else [])
             self.inputs.append(symbol)
         return symbol.value
 

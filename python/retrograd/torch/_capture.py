@@ -18,7 +18,7 @@ from retrograd.torch._backend import backend
 from retrograd.torch._passes import is_intercepted
 from retrograd.torch._report import INTERCEPTED, Fallback
 from retrograd.torch._rules import FILTERED
-from retrograd.torch._snapshot import Snapshot, active_snapshot
+from retrograd.torch._snapshot import Snapshot, active_snapshot, entry_context, rerun_context
 from retrograd.torch._writes import name_of, written_arguments
 
 _UNCAPTURED = "Dynamo did not capture it: TORCH_LOGS=graph_breaks shows the code that stopped it"
@@ -33,16 +33,20 @@ def run(
     """Return function(*args, **kwargs), which is a module of the snapshot's model, or a method of one."""
     # Inside another accelerated model, its mode would show us its own copies.
     with torch._C.DisableTorchFunction():
-        snapshot.begin_call()
+        leaves = pytree.tree_leaves((args, kwargs))
+        snapshot.begin_call(any(isinstance(each, Tensor) and each.requires_grad for each in leaves))
     module = function.__self__ if isinstance(function, types.MethodType) else function
     # Dynamo would give up on the model's code under torch.func, and never look at it again.
     entry = _call if is_intercepted() else _entry(type(module).__name__, snapshot.structure, algorithm)
-    token = active_snapshot.set(snapshot)
+    token, context_token = active_snapshot.set(snapshot), entry_context.set(rerun_context())
     try:
         with _Uncaptured():
             result = entry(function, args, kwargs)
     finally:
         active_snapshot.reset(token)
+        entry_context.reset(context_token)
+        with torch._C.DisableTorchFunction():
+            snapshot.write_back()
     snapshot.has_run = True
     return result
 

@@ -37,6 +37,12 @@ class Graph:
             node for node in self.inputs if _storage(node) in storages or _has_new_version(example(node))
         }
 
+        # Their fake tensors have the strides that a later node, such as squeeze_, gave them.
+        reshaped = {
+            id(example(each)) for node in self.mutations if _is_view_in_place(node) for each in targets[node]
+        }
+        self.reshaped = {node for node in self.nodes if id(example(node)) in reshaped}
+
         # Tensors that are expected to differ from call to call. The others may be packed as weights.
         # That is only a matter of speed: packed values are checked on every call.
         data = self._data_inputs()
@@ -133,6 +139,12 @@ def module_of(node: fx.Node) -> tuple[int, str]:
 def _written_tensors(node: fx.Node) -> list[fx.Node]:
     written = written_arguments(node.target, node.args, node.kwargs)
     return [each for each in written if isinstance(each, fx.Node) and not is_size(each)]
+
+
+def _is_view_in_place(node: fx.Node) -> bool:
+    packet = getattr(torch.ops.aten, name_of(node.target), None)
+    overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else []
+    return any(torch.Tag.inplace_view in getattr(packet, each).tags for each in overloads)
 
 
 def _has_fixed_shape(value: object) -> bool:

@@ -7,7 +7,8 @@ or image size they were made for.
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from torch import Tensor
@@ -31,22 +32,30 @@ class Packs:
     def __init__(self) -> None:
         self._packs: dict[tuple[int, ...], _Pack] = {}
 
-    def get(
+    @contextmanager
+    def use(
         self, owners: list[Tensor], stamp: Hashable, prepare: Callable[..., PreparedNetwork]
-    ) -> PreparedNetwork:
-        """Return the network for weights with this stamp. `prepare` takes `reuse` and `recycle`."""
+    ) -> Iterator[PreparedNetwork]:
+        """Lend the network for weights with this stamp. `prepare` takes `reuse` and `recycle`."""
         key = tuple(map(id, owners))
         with _lock:
             pack = self._packs.get(key)
             if pack is None:
                 pack = self._packs[key] = _Pack(owners, partial(_forget, weakref.ref(self), key))
-            return pack.prepared if pack.prepared and pack.stamp == stamp else pack.fill(stamp, prepare)
+            prepared = pack.prepared if pack.prepared and pack.stamp == stamp else pack.fill(stamp, prepare)
+            pack.users += 1
+        try:
+            yield prepared
+        finally:
+            with _lock:
+                pack.users -= 1
 
 
 class _Pack:
     def __init__(self, owners: list[Tensor], forget: Callable[[object], None]) -> None:
         self.stamp: Hashable = None
         self.prepared: PreparedNetwork | None = None
+        self.users = 0
         self._owners = {id(each): weakref.ref(each, forget) for each in owners}
         _all.add(self)
 
@@ -57,7 +66,11 @@ class _Pack:
             # They hold the old weights too, and would keep their memory from being used for the new.
             for other in related:
                 other.prepared = None
-        prepared = prepare(reuse=[other.prepared for other in related if other.prepared], recycle=outdated)
+        reuse = [other.prepared for other in related if other.prepared]
+        if outdated and self.users:
+            # Another thread is running it.
+            reuse, outdated = [outdated], None
+        prepared = prepare(reuse=reuse, recycle=outdated)
         self.stamp, self.prepared = stamp, prepared
         return prepared
 

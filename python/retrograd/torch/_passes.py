@@ -1,16 +1,21 @@
 """Both passes of a prepared network, as one node of autograd's graph."""
 
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch._C._autograd import _get_current_graph_task_keep_graph
+from torch.autograd.graph import Node
+from torch.utils.hooks import RemovableHandle
 
 from retrograd._network import PreparedNetwork
 from retrograd.torch._layout import allocate, memory_format
+from retrograd.torch._report import HOOKED, Fallback, fallbacks
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class Output:
     shape: tuple[int, ...]
     axis_order: list[int]
     needs_gradient: bool
+    # The inputs that its gradient flows to.
+    reaches: set[int]
+    # The outputs that have a layer with weights in common with it, and so could not go backward after it.
+    shares_with: set[int]
 
     def allocate(self) -> Tensor:
         return torch.empty_permuted(self.shape, self.axis_order, dtype=torch.float32, device="cpu")
@@ -27,6 +36,7 @@ class Output:
 
 # Computes the outputs from the inputs again, in PyTorch.
 Replay = Callable[[Sequence[Tensor]], list[Tensor]]
+Hook = Callable[..., Any]
 
 
 class Passes(torch.autograd.Function):
@@ -38,7 +48,11 @@ class Passes(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         results = tuple(output.allocate() for output in outputs)
         _, ctx.tape = prepared.forward(inputs, out=results)
-        ctx.replay = replay
+        ctx.replay, ctx.outputs = replay, outputs
+        # The outputs that may still go backward.
+        ctx.open = {i for i, output in enumerate(outputs) if output.needs_gradient}
+        ctx.hooks = OrderedDict()
+        ctx.register_hook = partial(_register_hook, ctx.hooks, len(ctx.open))
         ctx.inputs = [(x.shape, memory_format(x)) for x in inputs]
         ctx.save_for_backward(*(x.clone() if x.is_inference() else x for x in inputs))
         ctx.mark_non_differentiable(
@@ -50,27 +64,50 @@ class Passes(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         tape, replay = ctx.tape, ctx.replay
-        if tape is None:
+        given = {i: dy for i, dy in enumerate(gradients) if dy is not None}
+        if not ctx.open.issuperset(given):
             raise RuntimeError(
                 "retrograd: trying to backward through the graph a second time, but the first pass has freed"
                 " it. Give that one retain_graph=True."
             )
         if not _get_current_graph_task_keep_graph():
-            ctx.tape = ctx.replay = None
-        wanted = ctx.needs_input_grad[3:]
-        given = [dy for dy in gradients if dy is not None]
-        results: Sequence[Tensor | None]
-        if not given:
-            results = [None] * len(wanted)
-        elif torch.is_grad_enabled() or any(map(_is_transformed, given)):
-            results = _differentiate(replay, ctx.saved_tensors, wanted, gradients)
-        else:
+            ctx.open.difference_update(*(ctx.outputs[i].shares_with for i in given))
+            if not ctx.open:
+                ctx.tape = ctx.replay = None
+        reached = {x for i in given for x in ctx.outputs[i].reaches}
+        wanted = [is_needed and x in reached for x, is_needed in enumerate(ctx.needs_input_grad[3:])]
+        if not any(wanted):
+            return (None,) * len(ctx.needs_input_grad)
+        if not (ctx.hooks or torch.is_grad_enabled() or any(map(_is_transformed, given.values()))):
             results = [
-                allocate(shape, given[0], layout) if is_wanted else None
-                for (shape, layout), is_wanted in zip(ctx.inputs, wanted, strict=True)
+                allocate(shape, next(iter(given.values())), layout) if is_needed else None
+                for (shape, layout), is_needed in zip(ctx.inputs, ctx.needs_input_grad[3:], strict=True)
             ]
             tape.backward(gradients, out=results)
-        return None, None, None, *results
+            results = [dx if is_wanted else None for dx, is_wanted in zip(results, wanted, strict=True)]
+            # The tape takes zeros for an unused output, and those turn its infinities into NaN.
+            has_unused = len(given) < sum(output.needs_gradient for output in ctx.outputs)
+            if not (has_unused and any(dx is not None and dx.sum().isnan() for dx in results)):
+                return None, None, None, *results
+        return (
+            None,
+            None,
+            None,
+            *_differentiate(replay, ctx.saved_tensors, wanted, gradients, ctx.hooks.values()),
+        )
+
+
+def _register_hook(hooks: "OrderedDict[int, Hook]", outputs: int, hook: Hook) -> RemovableHandle:
+    """Module.register_backward_hook hooks `grad_fn`, and means the last operator. The replay has that one."""
+    if outputs > 1:
+        raise RuntimeError(
+            "retrograd: a hook on grad_fn cannot tell which of several fused results it is meant for. Use"
+            " register_full_backward_hook in place of register_backward_hook."
+        )
+    fallbacks[Fallback("", "backward pass", HOOKED)] = None
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
 
 
 def _is_transformed(dy: Tensor) -> bool:
@@ -88,7 +125,11 @@ def is_intercepted() -> bool:
 
 
 def _differentiate(
-    replay: Replay, inputs: Sequence[Tensor], wanted: Sequence[bool], gradients: Sequence[Tensor | None]
+    replay: Replay,
+    inputs: Sequence[Tensor],
+    wanted: Sequence[bool],
+    gradients: Sequence[Tensor | None],
+    hooks: Iterable[Hook],
 ) -> list[Tensor | None]:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
@@ -97,5 +138,7 @@ def _differentiate(
         pairs = [(y, dy) for y, dy in zip(replay(views), gradients, strict=True) if dy is not None]
     leaves = [x for x, is_wanted in zip(views, wanted, strict=True) if is_wanted]
     ys, dys = zip(*pairs, strict=True)
+    for hook in hooks:
+        cast(Node, ys[0].grad_fn).register_hook(hook)
     found = iter(torch.autograd.grad(ys, leaves, dys, create_graph=create_graph, allow_unused=True))
     return [next(found) if is_wanted else None for is_wanted in wanted]

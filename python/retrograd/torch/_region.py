@@ -54,7 +54,9 @@ class Region:
             return
 
         self._output_nodes = list(outputs.values())
-        self._outputs = [Output(y.shape, axis_order(node), y.needs_gradient) for y, node in outputs.items()]
+        self._outputs = [
+            _output(y, node, translator.builder.inputs, [*outputs]) for y, node in outputs.items()
+        ]
         self._inputs = [symbol.source for symbol in translator.builder.inputs if symbol.source]
         self._weights = translator.weights
         self._others = translator.guards.keys() - {*self._inputs, *self._weights}
@@ -81,17 +83,17 @@ class Region:
         """Add the results that later nodes read to `values`. Raises Unsupported before it has any effect."""
         stamp = stamp_of([values[node] for node in self._weights])
         owners = [values[node] for node in self._owners]
-        prepared = self._packs.get(owners, stamp, partial(self._prepare, values))
         inputs = [values[node] for node in self._inputs]
-        if any(output.needs_gradient for output in self._outputs):
-            held = {node: values[node] for node in self._weights}
-            # These only give sizes. The graph must not come to refer to itself through one.
-            held.update({node: _detached(values[node]) for node in self._others})
-            replay = partial(self._replay, held, stamp, stamp_of)
-            results = Passes.apply(prepared, self._outputs, replay, *inputs)
-        else:
-            results = tuple(output.allocate() for output in self._outputs)
-            prepared.forward(inputs, out=results)
+        with self._packs.use(owners, stamp, partial(self._prepare, values)) as prepared:
+            if any(output.needs_gradient for output in self._outputs):
+                held = {node: values[node] for node in self._weights}
+                # These only give sizes. The graph must not come to refer to itself through one.
+                held.update({node: _detached(values[node]) for node in self._others})
+                replay = partial(self._replay, held, stamp, stamp_of)
+                results = Passes.apply(prepared, self._outputs, replay, *inputs)
+            else:
+                results = tuple(output.allocate() for output in self._outputs)
+                prepared.forward(inputs, out=results)
         values.update(zip(self._output_nodes, results, strict=True))
         values.update({node: values[original] for node, original in self._aliases.items()})
         values.update(self._sizes)
@@ -117,8 +119,8 @@ class Region:
     ) -> list[Tensor]:
         if stamp_of([held[node] for node in self._weights]) != stamp:
             raise RuntimeError(
-                "retrograd: a second derivative or a batched gradient needs the weights of the forward pass,"
-                " but they have been changed since"
+                "retrograd: this backward pass runs in PyTorch, as a second derivative or a batched gradient"
+                " does. It needs the weights of the forward pass, but they have been changed since"
             )
         values = held | dict(zip(self._inputs, inputs, strict=True))
         for node in self._nodes:
@@ -146,6 +148,13 @@ class Region:
             except Unsupported as obstacle:
                 return translator, position, str(obstacle)
         return translator, end, ""
+
+
+def _output(y: Symbol, node: fx.Node, inputs: list[Symbol], outputs: list[Symbol]) -> Output:
+    layers = y.lineage.difference(inputs)
+    reaches = {i for i, x in enumerate(inputs) if x in y.lineage}
+    shares_with = {i for i, other in enumerate(outputs) if other is y or not layers.isdisjoint(other.lineage)}
+    return Output(y.shape, axis_order(node), y.needs_gradient, reaches, shares_with)
 
 
 def _detached(value: Any) -> Any:

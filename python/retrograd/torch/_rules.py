@@ -237,7 +237,9 @@ def _view(method: str) -> _Rule:
     def rule(to: Builder, input: Symbol, *args: Any, **kwargs: Any) -> Symbol:
         shape = getattr(input.hollow(), method)(*args, **kwargs).shape
         if shape == input.shape:
-            return Symbol(input.shape, input.needs_gradient, to.value_of(input), base=input)
+            return Symbol(
+                input.shape, input.needs_gradient, to.value_of(input), base=input, lineage=input.lineage
+            )
         _require(len(shape) == 2 and shape[0] == input.shape[0], "it does not flatten each image")
         result = to.layer("flatten", input)
         result.base = input

@@ -20,6 +20,13 @@ from retrograd.torch._report import KEPT, Fallback, fallbacks
 
 # Set while an accelerated module runs.
 active_snapshot: "ContextVar[Snapshot | None]" = ContextVar("active_snapshot", default=None)
+# The rerun_context() of its caller.
+entry_context: ContextVar[Hashable] = ContextVar("entry_context", default=None)
+
+LOST_GRADIENTS = (
+    "accelerate: the weights require gradients, but a snapshot of them is used, so they get none."
+    " Call model.requires_grad_(False) first to silence this."
+)
 
 _generations = itertools.count()
 
@@ -31,6 +38,9 @@ class _Weight:
     original: Tensor
     copy: Tensor
     state: Hashable = None
+
+    def __post_init__(self) -> None:
+        self.copy_version = self.copy._version
 
 
 class Snapshot:
@@ -45,9 +55,12 @@ class Snapshot:
         self.is_due = False
         self._weights: dict[int, _Weight] = {}
         self.refresh()
+        # accelerate() has said so.
+        self._knows_of_lost_gradients = self.loses_gradients()
 
     def refresh(self) -> None:
         """Copy the present weights, into the old copies where they fit."""
+        self.write_back()
         kept = {id(each) for module in self.kept for each in _tensors(module)}
         weights = []
         with torch.inference_mode(False), torch.no_grad():
@@ -76,18 +89,21 @@ class Snapshot:
         weight = self._weights.get(id(original))
         if weight and _is_like(old, original) and not torch.equal(old, original):
             weight.copy.copy_(old)
-            weight.state = None
+            weight.state, weight.copy_version = None, weight.copy._version
 
-    def begin_call(self) -> None:
+    def loses_gradients(self) -> bool:
+        """Whether a copy stands in for a weight that requires a gradient."""
+        return any(each.original.requires_grad for each in list(self._weights.values()))
+
+    def begin_call(self, has_differentiable_input: bool) -> None:
         """Catch up with what has happened to the model since the last call."""
         if self.is_due:
             self.refresh()
-        exempt: set[int] = set()
-        for _, module in self._modules:
-            if module._forward_hooks:
-                # A hook may wait for a gradient that only exists because these weights require one.
-                exempt.update(id(each) for each in module.parameters() if each.requires_grad)
-        self._exempt = exempt
+        self.write_back()
+        self._exempt = self._weights_for_hooks(has_differentiable_input)
+        if not self._knows_of_lost_gradients and self.loses_gradients():
+            self._knows_of_lost_gradients = True
+            warnings.warn(LOST_GRADIENTS, stacklevel=2)
         changed = [each for each in list(self._weights.values()) if _state(each.original) != each.state]
         self.release(each.original for each in changed if not _is_like(each.copy, each.original))
         if changed and not self._has_warned:
@@ -102,8 +118,22 @@ class Snapshot:
             fallback = Fallback(self.names.get(id(module), ""), type(module).__name__, KEPT)
             self.fallbacks[fallback] = fallbacks[fallback] = None
 
+    def _weights_for_hooks(self, has_differentiable_input: bool) -> set[int]:
+        """A forward hook may wait for a gradient that only exists because these weights require one."""
+        ids: set[int] = set()
+        for position, (_, module) in enumerate(self._modules):
+            if module._forward_hooks:
+                weights = _trainable(module.parameters())
+                if not weights and not has_differentiable_input and torch.is_grad_enabled():
+                    # What runs before it is not known. These two nearly always include one such layer.
+                    weights = _first_trainable(self._modules) | _first_trainable(self._modules[position::-1])
+                ids |= weights
+        return ids
+
     def substitute(self, values: Iterable[Any]) -> list[Any]:
         """Return the values, with each of the model's weights replaced by its copy."""
+        if rerun_context() != entry_context.get():
+            return list(values)
         weights, exempt = self._weights, self._exempt
         return [
             w.copy if (w := weights.get(id(each))) and id(each) not in exempt else each for each in values
@@ -114,15 +144,19 @@ class Snapshot:
         for tensor in tensors:
             if weight := self._weights.pop(id(tensor), None):
                 self._copies.discard(id(weight.copy))
+                if weight.copy._version != weight.copy_version:
+                    with torch.inference_mode(weight.original.is_inference()), torch.no_grad():
+                        weight.original.copy_(weight.copy)
+
+    def write_back(self) -> None:
+        """Release the weights whose copies were written to, as through a view."""
+        self.release(w.original for w in list(self._weights.values()) if w.copy._version != w.copy_version)
 
     def stamp(self, weights: list[Tensor]) -> Hashable:
         """Return something that changes whenever these values do. The copies need not be read for that."""
-        ids = tuple(map(id, weights))
-        if self._copies.issuperset(ids):
-            return self._generation, ids
+        copies = tuple((id(each), each._version) if id(each) in self._copies else None for each in weights)
         others = [each for each in weights if id(each) not in self._copies]
-        copies = tuple(each if each in self._copies else 0 for each in ids)
-        return self._generation, copies, fingerprint_of(others)
+        return self._generation, copies, fingerprint_of(others) if others else None
 
     def owner_of(self, weights: Iterable[Tensor]) -> str:
         """Return the name of the module that has one of these parameters, or else the model's."""
@@ -147,6 +181,27 @@ class Snapshot:
         vars(self).update(state)
         self._adopt([_Weight(own, copy, _state(own) if is_same else None) for own, copy, is_same in weights])
         self.is_due = state["is_due"]
+        self._knows_of_lost_gradients = self.loses_gradients()
+
+
+def rerun_context() -> Hashable:
+    """Tell which checkpoint is open, and whether an autograd.Function is.
+
+    Their backward passes read the model's own weights, after the call. So their forward passes must too.
+    """
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    checkpoint = (
+        hooks[0] if hooks and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint" else None
+    )
+    return checkpoint, not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def _trainable(weights: Iterable[Tensor]) -> set[int]:
+    return {id(each) for each in weights if each.requires_grad}
+
+
+def _first_trainable(modules: list[tuple[str, nn.Module]]) -> set[int]:
+    return next(filter(None, (_trainable(each.parameters(recurse=False)) for _, each in modules)), set())
 
 
 def _tensors(module: nn.Module) -> list[Tensor]:

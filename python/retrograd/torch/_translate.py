@@ -106,6 +106,8 @@ class Translator:
             raise Unsupported("it has several results")
         if result.dtype is not torch.float32 or result.device.type != "cpu":
             raise Unsupported(f"it is in {result.dtype} on {result.device}, not in torch.float32 on cpu")
+        if node in self._graph.reshaped:
+            raise Unsupported("its result is reshaped in place: write squeeze for squeeze_, and so on")
         first = node.all_input_nodes[0]
         args: Any = fx.node.map_arg(node.args, self._resolve)
         kwargs = fx.node.map_arg(node.kwargs, self._resolve)
@@ -137,7 +139,11 @@ class Translator:
             raise Unsupported("it overwrites a tensor that PyTorch holds")
         if target.base is not None or target in self._viewed:
             raise Unsupported("it overwrites a tensor that shares its memory with another")
-        target.value, target.needs_gradient = result.value, result.needs_gradient
+        target.value, target.needs_gradient, target.lineage = (
+            result.value,
+            result.needs_gradient,
+            result.lineage,
+        )
         del self.first_reads[target]
         return target
 
