@@ -1,4 +1,5 @@
-/* The activations that have no parameters, for C and C++. Each is PyTorch's function of the same name.
+/* The activations that have no parameters, for C and C++. PyTorch has each function under the same
+ * name, but for underscores, or as an option of another.
  *
  * A row gives Activation::name(), Activation::Kind::name, RETROGRAD_ACTIVATION_NAME and "name" in Python. Its
  * position is its number in the C interface, so a new one goes last. */

@@ -33,7 +33,8 @@ struct Graph {
 
 // Empty once its memory has been recycled.
 struct Prepared {
-  [[nodiscard]] const PreparedNetwork& get(const char* operation) const {
+  // A copy, since another thread may recycle the holder meanwhile.
+  [[nodiscard]] PreparedNetwork get(const char* operation) const {
     if (network) return *network;
     throw nb::value_error(
         (std::string(operation) + ": this network was given to prepare() as recycle").c_str());
@@ -213,7 +214,6 @@ std::vector<Shape> with_batch(std::vector<Shape> shapes, std::int64_t batch) {
 
 nb::tuple forward(const Prepared& holder, Object inputs, Object out) {
   constexpr const char* kName = "Network.forward";
-  // A copy, since another thread may recycle the holder meanwhile.
   const PreparedNetwork prepared = holder.get(kName);
   std::vector<Array> arrays;
   std::vector<ConstView> views;

@@ -35,7 +35,7 @@ enum class Home : std::uint8_t {
 };
 
 // An owner's memory.
-struct Slot {
+struct Allocation {
   Home home = Home::stage;
   Index bytes = 0;  // Per image.
   // The number of the caller's view. Otherwise the offset in bytes, if the home held one image.
@@ -54,7 +54,7 @@ struct Program {
   Graph graph;
   // For each value.
   std::vector<Placement> placements = {};
-  std::vector<Slot> slots = {};
+  std::vector<Allocation> allocations = {};
   // For each pass.
   std::array<Schedule, 2> schedules = {};
   Index tape_bytes = 0;  // Per image.

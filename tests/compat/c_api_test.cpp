@@ -259,7 +259,7 @@ TEST(CApi, ActivationsAndPoolingTakeTheirOptions) {
   activation.kind = RETROGRAD_ACTIVATION_HARD_SWISH;
   ASSERT_EQ(retrograd_activation_grad(&x.view, &x.view, &dx.view, &activation), RETROGRAD_OK);
   EXPECT_NEAR(dx.values[0], -1.0 / 6, 1e-6);
-  activation.kind = 8;
+  activation.kind = 100;
   EXPECT_TRUE(failed(retrograd_activation_grad(&x.view, &x.view, &dx.view, &activation), "kind has"));
 
   const retrograd_pool_options pool = RETROGRAD_POOL_OPTIONS_INIT(1, 2);

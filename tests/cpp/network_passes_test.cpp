@@ -9,6 +9,7 @@
 #include "network/layers/add.h"
 #include "network/layers/concatenate.h"
 #include "network/layers/multiply.h"
+#include "network/layers/permute.h"
 #include "network/layers/reshape.h"
 #include "support/support.h"
 

@@ -141,12 +141,11 @@ class Call {
 
   retrograd_status activation() {
     const Sizes shape = draw_.shape(draw_.between(1, 8));
-    const retrograd_activation_options options{0,
-                                               choice(RETROGRAD_ACTIVATION_HARD_SIGMOID),
-                                               draw_.mostly(0.0),
-                                               draw_.mostly(6.0),
-                                               draw_.mostly(0.01),
-                                               executor()};
+#define RETROGRAD_NUMBER(name, NAME) RETROGRAD_ACTIVATION_##NAME,
+    const int last_kind = std::max({RETROGRAD_FOR_EACH_CURVE(RETROGRAD_NUMBER)});
+#undef RETROGRAD_NUMBER
+    const retrograd_activation_options options{
+        0, choice(last_kind), draw_.mostly(0.0), draw_.mostly(6.0), draw_.mostly(0.01), executor()};
     return retrograd_activation_grad(view(shape), view(shape), view(shape, true),
                                      draw_.mostly(sized(options)));
   }

@@ -12,6 +12,7 @@ void multiply(const Product& product, std::span<const Part> parts) {
     return static_cast<const std::byte*>(data) + elements * bytes;
   };
   const bool joins = product.sizes.joins_panels && product.chunks.is_one_segment() &&
+                     product.chunks[0].depth.size() % tile.chunk_step == 0 &&
                      std::ranges::none_of(parts, &Part::accumulate);
   Prefetcher idle;
   TileCall call{};

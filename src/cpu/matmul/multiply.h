@@ -34,7 +34,7 @@ struct Product {
   Prefetch prefetch = {};
 };
 
-// Some rows, summed over some chunks.
+// Some rows, summed over some chunks. Without a chunk nothing is written, so the caller clears an empty sum.
 struct Part {
   Range rows;
   Range chunks;

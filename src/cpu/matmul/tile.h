@@ -45,9 +45,10 @@ struct Sums {
 // it.
 struct Prefetch {
   Prefetcher* queue = nullptr;  // The dense and planar tiles need one, even if it is empty.
-  // How many floats ahead of the current row, or 0. For any but 0, the planar tile takes its next columns.
+  // How many floats ahead of the current row, or 0.
   Index left_distance = 0;
   Index sums_distance = 0;
+  bool next_columns = false;  // The planar tile's way to prefetch its sums.
   // Rows, as wide as the panel, that the caller will read when the sums are done.
   const float* next_rows = nullptr;
   const Index* next_row_offsets = nullptr;

@@ -4,6 +4,7 @@
 #include "network/cpu/kernel.h"
 #include "network/layers/concatenate.h"
 #include "network/layers/multiply.h"
+#include "network/layers/zeros.h"
 
 namespace retrograd::network {
 

@@ -22,7 +22,7 @@ class OneThread final : public Executor {
   }
 };
 
-// The memory of a home, which holds each slot for all of `images`, one slot after the other.
+// The memory of a home, which holds each allocation for all of `images`, one allocation after the other.
 struct Arena {
   std::byte* data;
   Range images;
@@ -31,11 +31,12 @@ struct Arena {
 // Where the values of some images are, during one pass.
 struct Frame {
   [[nodiscard]] std::byte* address(ValueId value) const {
-    const Slot& slot = slot_of(value);
-    const Arena arena = slot.home == Home::tape         ? Arena{batch.tape, {0, batch.images}}
-                        : slot.home == Home::microbatch ? microbatch
-                                                        : Arena{stage, images};
-    return arena.data + slot.place * arena.images.size() + (images.begin - arena.images.begin) * slot.bytes;
+    const Allocation& allocation = allocation_of(value);
+    const Arena arena = allocation.home == Home::tape         ? Arena{batch.tape, {0, batch.images}}
+                        : allocation.home == Home::microbatch ? microbatch
+                                                              : Arena{stage, images};
+    return arena.data + allocation.place * arena.images.size() +
+           (images.begin - arena.images.begin) * allocation.bytes;
   }
 
   [[nodiscard]] ConstView view(ValueId value) const {
@@ -44,14 +45,14 @@ struct Frame {
       return as_image(
           ConstView(reinterpret_cast<const float*>(address(value)) + own->offset, shape, own->strides));
     }
-    const Slot& slot = slot_of(value);
-    const ConstView& all = (slot.home == Home::input ? batch.inputs : batch.outputs)[slot.place];
+    const Allocation& allocation = allocation_of(value);
+    const ConstView& all = (allocation.home == Home::input ? batch.inputs : batch.outputs)[allocation.place];
     return {static_cast<const float*>(all.data()) + images.begin * all.strides()[0], as_image(shape),
             all.strides()};
   }
 
-  [[nodiscard]] const Slot& slot_of(ValueId value) const {
-    return executable.program.slots[executable.program.placements[value].owner];
+  [[nodiscard]] const Allocation& allocation_of(ValueId value) const {
+    return executable.program.allocations[executable.program.placements[value].owner];
   }
 
   const Executable& executable;
@@ -151,7 +152,7 @@ void run(const Executable& executable, Direction direction, const Batch& batch, 
   const Schedule& schedule = executable.program.schedules[direction];
   // Each kernel decides for itself whether it is worth sharing. Whole images always are.
   const Team team(executor, std::numeric_limits<double>::infinity());
-  // With more threads than that, a microbatch grows until each has an image.
+  // A microbatch is rounded up, so that each thread has as many images.
   const Index size = std::min(batch.images, round_up(kMicrobatch, team.size()));
   const Index shared_bytes = checked_bytes(schedule.microbatch_bytes, size);
   Buffer<std::byte> memory =

@@ -1,35 +1,13 @@
-// Concatenation along the channels, and slicing. Each is the other's gradient.
+// Concatenation along the channels. Its gradients are slices.
 #pragma once
 
 #include <algorithm>
 #include <utility>
 
 #include "network/layers/copy.h"
-#include "network/layers/permute.h"
-#include "network/layers/zeros.h"
+#include "network/layers/slice.h"
 
 namespace retrograd::network {
-
-// A view of `count` places along any axis but the batch.
-struct Slice {
-  static const char* name() { return "slice"; }
-
-  [[nodiscard]] Types results(const Checker& /*check*/, const Shapes& inputs) const {
-    Shape shape = inputs[0];
-    shape[axis] = count;
-    return {{shape}};
-  }
-
-  [[nodiscard]] Strided view(const Shape& /*from*/, const Strided& input) const {
-    return {input.strides, input.offset + first * input.strides[axis]};
-  }
-
-  [[nodiscard]] ValueId gradient(const Backward& backward) const;
-
-  int axis;
-  Index first;
-  Index count;
-};
 
 struct Concatenate {
   static const char* name() { return "concatenate"; }
@@ -62,20 +40,5 @@ struct Concatenate {
 
   Affine after = {};
 };
-
-inline ValueId Slice::gradient(const Backward& backward) const {
-  const Permute swap = Permute::swapping(1, axis, backward.input_shape().rank());
-  const Shape whole = swap.reordered(backward.input_shape());
-  std::vector<ValueId> parts;
-  const auto pad = [&](Index places) {
-    Shape shape = whole;
-    shape[1] = places;
-    if (places > 0) parts.push_back(backward.add(Zeros{shape}, {}));
-  };
-  pad(first);
-  parts.push_back(backward.add(swap, {backward.dy}));
-  pad(whole[1] - first - count);
-  return backward.add(swap, {backward.add(Concatenate{}, parts)});
-}
 
 }  // namespace retrograd::network

@@ -5,7 +5,7 @@
 namespace retrograd::network {
 namespace {
 
-// The public interface has no other values yet.
+// The graph takes any rank, but the public layers only 2 and 4.
 void check_value(const Checker& check, const Shape& shape, Index batch) {
   check.shape("its result", shape);
   if ((shape.rank() != 2 && shape.rank() != 4) || elements_per_image(shape) == 0) {
@@ -37,7 +37,8 @@ Graph build(const std::vector<Entry>& entries, const Shapes& input_shapes, const
                       : graph.add_input(kForward, input_shapes[forward.inputs.size()]);
     check_value(check, graph.shape(values[i]), input_shapes.front()[0]);
   }
-  // With the copy, no layer writes into the caller's layout. A convolution keeps ties only in our own.
+  // Each output is a copy, so that no layer writes into the caller's layout. Only channels last can a
+  // convolution give equal windows equal results (cpu/conv/plan/repeats.h).
   for (const int output : outputs) {
     forward.outputs.push_back(graph.add_node(kForward, make_layer(Copy{}), {values[output]}, output));
   }

@@ -18,7 +18,8 @@ void differentiate(Graph& graph, std::span<const ValueId> wanted) {
     }
   }
 
-  // Each reader of a value contributes to its gradient. A sum right behind each can join that one's store.
+  // Each reader of a value contributes a term to its gradient. A term is added at once, so that `fuse` can
+  // merge the sum into the node that computed it.
   std::map<ValueId, ValueId> gradients;
   const auto contribute = [&](ValueId value, ValueId term, int origin) {
     const auto [sum, is_first] = gradients.try_emplace(value, term);

@@ -63,7 +63,8 @@ class Layouts {
     graph_.passes[direction_].nodes.push_back(std::move(node));
   }
 
-  // Of the input as it is, or else of a copy. Any view can be taken of a row-major one.
+  // Places a view in its input's memory. Where no strides can express it there, the input is copied first:
+  // a row-major copy allows any view.
   void add_view(const Node& node) {
     const Shape shape = graph_.shape(node.inputs[0]);
     const auto view_of = [&](const Strided& strided) { return node.layer->view(shape, strided); };

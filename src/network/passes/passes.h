@@ -41,7 +41,7 @@ void lay_out(Program& program, const Backend& backend);
 // Cuts each pass into stages.
 void schedule(Program& program, const Backend& backend);
 
-// Gives each owner a slot. Those that are never alive together share memory.
+// Gives each owner an allocation. Those that are never alive together share memory.
 void place(Program& program, const Backend& backend);
 
 // All of these, after `build`.

@@ -18,17 +18,17 @@ using Lives = std::map<ValueId, Life>;
 
 // The tape holds whatever the forward pass writes and the backward pass reads.
 void place_on_tape(Program& program) {
-  std::vector<bool> is_read(program.slots.size());
+  std::vector<bool> is_read(program.allocations.size());
   for (const Node& node : program.graph.passes[kBackward].nodes) {
     for (const ValueId value : node.reads()) is_read[program.placements[value].owner] = true;
   }
   for (const Node& node : program.graph.passes[kForward].nodes) {
     for (const ValueId value : node.writes()) {
       if (!is_read[value]) continue;
-      Slot& slot = program.slots[value];
-      slot.home = Home::tape;
-      slot.place = program.tape_bytes;
-      program.tape_bytes = checked_bytes(program.tape_bytes + round_up(slot.bytes, kCacheLine));
+      Allocation& allocation = program.allocations[value];
+      allocation.home = Home::tape;
+      allocation.place = program.tape_bytes;
+      program.tape_bytes = checked_bytes(program.tape_bytes + round_up(allocation.bytes, kCacheLine));
     }
   }
 }
@@ -39,7 +39,7 @@ Lives lives_of(const Program& program, const Pass& pass) {
     for (const auto& values : {pass.nodes[i].reads(), pass.nodes[i].writes()}) {
       for (const ValueId value : values) {
         const ValueId owner = program.placements[value].owner;
-        if (program.slots[owner].home == Home::stage)
+        if (program.allocations[owner].home == Home::stage)
           lives.try_emplace(owner, Life{i, i}).first->second.last = i;
       }
     }
@@ -56,7 +56,7 @@ void add_in_place(Program& program, const Pass& pass, Lives& lives) {
     const Placement term = placements[*node.store.add];
     const ValueId sum = node.results[0];
     if (!lives.contains(sum) || !lives.contains(term.owner) || lives[term.owner].last != i) continue;
-    // The strides include the size of an image, so equal ones leave no room for an offset.
+    // With the same stride from image to image, the term fills its owner, and is no slice of it.
     const bool is_alike = term.strided->strides == placements[sum].strided->strides;
     const auto is_term = [&](ValueId input) { return placements[input].owner == term.owner; };
     if (!is_alike || std::ranges::any_of(node.inputs, is_term)) continue;
@@ -65,16 +65,16 @@ void add_in_place(Program& program, const Pass& pass, Lives& lives) {
   }
 }
 
-// One image leaves a stage before the next enters it. So a slot that reaches outside that stage holds a whole
-// microbatch, and shares with nothing that the stage uses at any time.
-void choose_homes(const std::vector<Stage>& stages, Lives& lives, std::vector<Slot>& slots) {
+// One image leaves a stage before the next enters it. So an allocation that reaches outside that stage holds
+// a whole microbatch, and shares with nothing that the stage uses at any time.
+void choose_homes(const std::vector<Stage>& stages, Lives& lives, std::vector<Allocation>& allocations) {
   for (const Stage& stage : stages) {
     for (auto& [owner, life] : lives) {
       if (life.last < stage.begin || life.first >= stage.end) continue;
       if (stage.takes_microbatch) {
-        slots[owner].home = Home::microbatch;
+        allocations[owner].home = Home::microbatch;
       } else if (life.first < stage.begin || life.last >= stage.end) {
-        slots[owner].home = Home::microbatch;
+        allocations[owner].home = Home::microbatch;
         life = {std::min(life.first, stage.begin), std::max(life.last, stage.end - 1)};
       }
     }
@@ -82,12 +82,13 @@ void choose_homes(const std::vector<Stage>& stages, Lives& lives, std::vector<Sl
 }
 
 // The largest go first, each into the lowest gap that it fits. Returns the size of the home.
-Index pack(Home home, const Lives& lives, std::vector<Slot>& slots) {
+Index pack(Home home, const Lives& lives, std::vector<Allocation>& allocations) {
   std::vector<ValueId> waiting;
   for (const auto& entry : lives) {
-    if (slots[entry.first].home == home) waiting.push_back(entry.first);
+    if (allocations[entry.first].home == home) waiting.push_back(entry.first);
   }
-  std::ranges::stable_sort(waiting, [&](ValueId a, ValueId b) { return slots[a].bytes > slots[b].bytes; });
+  std::ranges::stable_sort(waiting,
+                           [&](ValueId a, ValueId b) { return allocations[a].bytes > allocations[b].bytes; });
 
   std::multimap<Index, ValueId> placed;
   Index total = 0;
@@ -96,12 +97,12 @@ Index pack(Home home, const Lives& lives, std::vector<Slot>& slots) {
     Index place = 0;
     for (const auto& [start, other] : placed) {
       if (lives.at(other).last < life.first || lives.at(other).first > life.last) continue;
-      if (start >= place + slots[owner].bytes) break;
-      place = std::max(place, start + round_up(slots[other].bytes, kCacheLine));
+      if (start >= place + allocations[owner].bytes) break;
+      place = std::max(place, start + round_up(allocations[other].bytes, kCacheLine));
     }
-    slots[owner].place = place;
+    allocations[owner].place = place;
     placed.emplace(place, owner);
-    total = checked_bytes(std::max(total, place + round_up(slots[owner].bytes, kCacheLine)));
+    total = checked_bytes(std::max(total, place + round_up(allocations[owner].bytes, kCacheLine)));
   }
   return total;
 }
@@ -109,11 +110,11 @@ Index pack(Home home, const Lives& lives, std::vector<Slot>& slots) {
 }  // namespace
 
 void place(Program& program, const Backend& backend) {
-  std::vector<Slot>& slots = program.slots;
-  for (const Type& type : program.graph.values) slots.push_back({.bytes = backend.bytes_of(type)});
+  std::vector<Allocation>& allocations = program.allocations;
+  for (const Type& type : program.graph.values) allocations.push_back({.bytes = backend.bytes_of(type)});
   for (const Pass& pass : program.graph.passes) {
-    for (Index i = 0; i < std::ssize(pass.inputs); ++i) slots[pass.inputs[i]] = {Home::input, 0, i};
-    for (Index i = 0; i < std::ssize(pass.outputs); ++i) slots[pass.outputs[i]] = {Home::output, 0, i};
+    for (Index i = 0; i < std::ssize(pass.inputs); ++i) allocations[pass.inputs[i]] = {Home::input, 0, i};
+    for (Index i = 0; i < std::ssize(pass.outputs); ++i) allocations[pass.outputs[i]] = {Home::output, 0, i};
   }
   place_on_tape(program);
   for (const Direction direction : kDirections) {
@@ -121,9 +122,9 @@ void place(Program& program, const Backend& backend) {
     Schedule& schedule = program.schedules[direction];
     Lives lives = lives_of(program, pass);
     add_in_place(program, pass, lives);
-    choose_homes(schedule.stages, lives, slots);
-    schedule.microbatch_bytes = pack(Home::microbatch, lives, slots);
-    schedule.stage_bytes = pack(Home::stage, lives, slots);
+    choose_homes(schedule.stages, lives, allocations);
+    schedule.microbatch_bytes = pack(Home::microbatch, lives, allocations);
+    schedule.stage_bytes = pack(Home::stage, lives, allocations);
   }
 }
 

@@ -92,16 +92,15 @@ class PlanarTasks {
         const Box box{image, {0, 1}, {panel.columns.begin, panel.columns.size()}, pixels};
         const Patch sums =
             in_place_ ? epilogue_.target.patch(box) : Patch{sums_.in(scratch), 0, staged_pixels_};
-        matmul::multiply(
-            {.tile = tile_,
-             .sizes = sizes_,
-             .chunks = chunks_,
-             .left = {strips_.in(scratch), source_offsets_.data()},
-             .right = {call_.packed, panels_, layer_.source_channels},
-             .panels = {i, i + 1},
-             .sums = {sums.data, sum_offsets_.data(), sums.column},
-             .prefetch = {.queue = &prefetcher, .sums_distance = in_place_ && exceeds_cache_ ? 1 : 0}},
-            pixels.count);
+        matmul::multiply({.tile = tile_,
+                          .sizes = sizes_,
+                          .chunks = chunks_,
+                          .left = {strips_.in(scratch), source_offsets_.data()},
+                          .right = {call_.packed, panels_, layer_.source_channels},
+                          .panels = {i, i + 1},
+                          .sums = {sums.data, sum_offsets_.data(), sums.column},
+                          .prefetch = {.queue = &prefetcher, .next_columns = in_place_ && exceeds_cache_}},
+                         pixels.count);
         if (!in_place_) layer_.kernels.finish(epilogue_, box, sums);
       }
     }

@@ -79,6 +79,8 @@ class BlockTasks {
       const Index floats = tiling_.points() * block * channels;
       if (floats > kMostFloats && block > std::max(kEnoughTiles, tiling_.per_image())) break;
       const double fill = static_cast<double>(floats) / real(layer_.caches.level2_floats);
+      // Points that fill more than 30% of the cache begin to miss it. Many channels hide that behind
+      // products.
       const double misses = std::clamp(fill - 0.3, 0.0, 1.0) * 48 / static_cast<double>(channels + 96);
       const double time = slabs.time() * (static_cast<double>(block) * (1 + misses) + filter_cost);
       if (best == 0 || time < least) std::tie(best, least) = std::pair(block, time);
@@ -169,9 +171,9 @@ class BlockTasks {
   Slot<float> staged_;
 };
 
-// For a team with few tiles for each thread. Its blocks would be small, and each would stream the whole
-// filter, or several threads would transform the same tiles. So the team takes all tiles through one step
-// after the other, and shares out the points. Then nothing is done twice.
+// Where a team has few tiles for each thread, BlockTasks would stream the whole filter for each small block,
+// or have several threads transform the same tiles. Here the team takes all tiles through one step after the
+// other, and shares out the points. Then nothing is done twice.
 class StepTasks {
  public:
   static bool suits(const Layer& layer, const Tiling& tiling, const Call& call) {

@@ -187,11 +187,12 @@ void tiles_across(Index first, const TileCall& call) {
   if constexpr (Rows > 1) tiles_across<Rows / 2, Vectors>(first, call);
 }
 
-// So few products would not pay for setting up a tile. The whole chunk of the panel stays in the registers
-// instead, and the rows stream past it.
+// The depth up to which a chunk of the panel fits in eight registers.
 template <int Vectors>
 constexpr int kDeepestHeld = 8 / Vectors;
 
+// So short a sum would not pay for setting up a tile. The chunk stays in the registers instead, and the rows
+// stream past it.
 template <int Vectors, int Depth = kDeepestHeld<Vectors>>
 HWY_NOINLINE void stream_rows(const TileCall& call) {
   if constexpr (Depth > 1) {

@@ -87,7 +87,7 @@ void columns_from(Index first, const TileCall& call) {
   const Index panel_columns = call.vectors * kLanes;
   const Index columns = panel_columns - call.unused_lanes;
   const Index step = call.sums.column_step;
-  const bool prefetches_sums = call.prefetch.sums_distance != 0 && !call.accumulate;
+  const bool prefetches_sums = call.prefetch.next_columns && !call.accumulate;
   for (; columns - first >= Columns; first += Columns) {
     const float* const panel = static_cast<const float*>(call.panel) + first;
     for (Index i = 0, rows = call.rows; rows > 0; ++i, rows -= kStrip) {
