@@ -102,6 +102,11 @@ class RETROGRAD_API Network {
   /// `options.dy_scale` is not allowed. An algorithm here overrides the one given to prepare().
   Value conv(Value x, const ConstView& filter, const std::optional<ConstView>& bias = {},
              const ConvOptions& options = {});
+  /// The input gradient of the convolution with this filter, C_in x C_out / groups x KH x KW, and these
+  /// options. `output_padding`, which is below the stride, adds rows and columns at the end. The algorithm is
+  /// direct.
+  Value conv_transpose(Value x, const ConstView& filter, const std::optional<ConstView>& bias = {},
+                       const ConvOptions& options = {}, HeightWidth output_padding = {0, 0});
   /// x is N x C, and `weight` is C_out x C.
   Value linear(Value x, const ConstView& weight, const std::optional<ConstView>& bias = {});
   /// Each parameter has one axis, with a value per channel.

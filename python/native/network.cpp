@@ -69,15 +69,28 @@ std::vector<Shape> shapes_of(const Argument& argument) {
 
 Value input(Graph& graph, bool differentiable) { return graph.network.input(differentiable); }
 
+ConvOptions conv_options(const char* name, Object stride, Object padding, Object dilation, Object groups) {
+  return {.stride = Argument(name, "stride", stride).height_width(),
+          .padding = Argument(name, "padding", padding).padding(),
+          .dilation = Argument(name, "dilation", dilation).height_width(),
+          .groups = Argument(name, "groups", groups).integer()};
+}
+
 Value conv(Graph& graph, Object x, Object weight, Object bias, Object stride, Object padding, Object dilation,
            Object groups) {
   constexpr const char* kName = "Network.conv";
   return graph.network.conv(value_of({kName, "x", x}), graph.weights({kName, "weight", weight}),
                             graph.optional_weights({kName, "bias", bias}),
-                            {.stride = Argument(kName, "stride", stride).height_width(),
-                             .padding = Argument(kName, "padding", padding).padding(),
-                             .dilation = Argument(kName, "dilation", dilation).height_width(),
-                             .groups = Argument(kName, "groups", groups).integer()});
+                            conv_options(kName, stride, padding, dilation, groups));
+}
+
+Value conv_transpose(Graph& graph, Object x, Object weight, Object bias, Object stride, Object padding,
+                     Object dilation, Object groups, Object output_padding) {
+  constexpr const char* kName = "Network.conv_transpose";
+  return graph.network.conv_transpose(value_of({kName, "x", x}), graph.weights({kName, "weight", weight}),
+                                      graph.optional_weights({kName, "bias", bias}),
+                                      conv_options(kName, stride, padding, dilation, groups),
+                                      Argument(kName, "output_padding", output_padding).height_width());
 }
 
 Value linear(Graph& graph, Object x, Object weight, Object bias) {
@@ -257,6 +270,7 @@ void define_network(nb::module_& module) {
   nb::class_<Recording>(module, "Tape").def("bytes", [](const Recording& each) { return each.tape.bytes(); });
   define(module, "network_input", input);
   define(module, "network_conv", conv);
+  define(module, "network_conv_transpose", conv_transpose);
   define(module, "network_linear", linear);
   define(module, "network_batch_norm", batch_norm);
   define(module, "network_activation", activation);

@@ -52,6 +52,26 @@ class Network:
         """Add a 2-D convolution. The arguments are those of `conv_input_grad`."""
         return _native.network_conv(self._graph, x, weight, bias, stride, padding, dilation, groups)
 
+    def conv_transpose(
+        self,
+        x: Value,
+        weight: Array,
+        bias: Array | None = None,
+        stride: Pair = 1,
+        padding: Padding = 0,
+        dilation: Pair = 1,
+        groups: int = 1,
+        *,
+        output_padding: Pair = 0,
+    ) -> Value:
+        """Add a 2-D transposed convolution, whose `weight` is C_in x C_out / groups x KH x KW.
+
+        `output_padding`, which is below the stride, adds rows and columns at the end of the result.
+        """
+        return _native.network_conv_transpose(
+            self._graph, x, weight, bias, stride, padding, dilation, groups, output_padding
+        )
+
     def linear(self, x: Value, weight: Array, bias: Array | None = None) -> Value:
         """Add x @ weight.T + bias, for x of N x C."""
         return _native.network_linear(self._graph, x, weight, bias)

@@ -11,6 +11,7 @@
 #include "network/layers/batch_norm.h"
 #include "network/layers/concatenate.h"
 #include "network/layers/conv.h"
+#include "network/layers/conv_transpose.h"
 #include "network/layers/max_pool.h"
 #include "network/layers/multiply.h"
 #include "network/layers/resample.h"
@@ -71,6 +72,11 @@ Network::Value Network::input(bool differentiable) {
 Network::Value Network::conv(Value x, const ConstView& filter, const std::optional<ConstView>& bias,
                              const ConvOptions& options) {
   return state_->add(network::Conv{filter, bias, options, false}, {x});
+}
+
+Network::Value Network::conv_transpose(Value x, const ConstView& filter, const std::optional<ConstView>& bias,
+                                       const ConvOptions& options, HeightWidth output_padding) {
+  return state_->add(network::ConvTranspose{filter, bias, options, output_padding}, {x});
 }
 
 Network::Value Network::linear(Value x, const ConstView& weight, const std::optional<ConstView>& bias) {

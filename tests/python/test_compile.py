@@ -24,7 +24,7 @@ from doors import (
     our_work,
 )
 from retrograd import _native
-from retrograd.torch import accelerate
+from retrograd.torch import accelerate, report
 
 
 def test_a_plain_function_is_compiled(compiled):
@@ -481,3 +481,21 @@ def test_a_network_that_one_thread_runs_is_not_recycled_by_another(compiled):
     with mock.patch.object(_native, "network_forward", interrupted):
         assert_close(fast(x, mine), F.conv2d(x, weight, mine))
     assert not interruptions
+
+
+def test_a_generator_of_transposed_convolutions_is_one_region(door):
+    torch.manual_seed(0)
+    norm = nn.BatchNorm2d(64)
+    norm.running_var.uniform_(0.5, 2)
+    layers = [nn.ConvTranspose2d(10, 64, 4, bias=False), norm, nn.ReLU(inplace=True)]
+    layers += [
+        nn.ConvTranspose2d(64, 64, 3, 2, 1, output_padding=1),
+        nn.ReLU(),
+        nn.ConvTranspose2d(64, 3, 4, 2, 1),
+    ]
+    model = frozen(nn.Sequential(*layers))
+    x = images(4, 10, 1, 1)
+    with our_work() as done:
+        assert_close(both_passes(door(model), x), both_passes(model, x))
+    assert done.preparations == 1
+    assert report() == []

@@ -44,6 +44,7 @@ class RandomGraph:
         self.nodes = [(self.input(), x) for x in self.leaves]
         layers = [self.conv] * 3 + [self.activation] * 3 + [self.add] * 3 + [self.norm] * 2
         layers += [self.multiply, self.concatenate, self.pool, self.resample, self.flatten, self.heavy_conv]
+        layers += [self.conv_transpose] * 2
         for _ in range(self.random.randint(0, 14)):
             self.nodes.append(self.random.choice(layers)(*self.recent()))
         self.outputs = [self.nodes[-1], *self.random.choices(self.nodes, k=self.random.randint(0, 2))]
@@ -77,6 +78,28 @@ class RandomGraph:
         options = (self.random.choice([1, 1, 1, 2]), size // 2, 1, groups)
         return self.network.conv(value, weight, bias, *options), F.conv2d(
             x, weight.double(), exact_bias, *options
+        )
+
+    def conv_transpose(self, value, x):
+        if x.dim() == 2 or max(x.shape[2:]) > 9:
+            return value, x
+        pick, channels = self.random.choice, x.shape[1]
+        groups = pick([1, 1, channels, 1 if channels % 4 else 4])
+        outputs = pick([self.channels(), 64]) if groups == 1 else groups * pick([1, 3])
+        taps, stride, dilation = (
+            (pick(each), pick(each)) for each in ([1, 2, 3, 4], [1, 2, 2, 3], [1, 1, 2])
+        )
+        padding = tuple(self.random.randint(0, (each - 1) // 2) for each in taps)
+        extra = tuple(self.random.randrange(each) for each in stride)
+        weight = torch.randn(channels, outputs // groups, *taps) / (channels / groups * taps[0]) ** 0.5
+        weight = weight.contiguous(memory_format=pick([torch.contiguous_format, torch.channels_last]))
+        # Without a bias, the pixels that no tap reaches would lie on the corner of a ReLU.
+        bias = torch.randn(outputs)
+        return (
+            self.network.conv_transpose(
+                value, weight, bias, stride, padding, dilation, groups, output_padding=extra
+            ),
+            F.conv_transpose2d(x, weight.double(), bias.double(), stride, padding, extra, groups, dilation),
         )
 
     def heavy_conv(self, value, x):
@@ -356,3 +379,28 @@ def test_a_recycled_network_refuses_to_run():
         prepared.forward(weights(1, 2))
     with pytest.raises(TypeError, match="reuse has a Network"):
         network.prepare((1, 2), y, reuse=[network])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"stride": 2, "output_padding": 2}, "output_padding is 2, but must be at least 0 and below"),
+        ({"stride": 0}, "stride is 0"),
+        ({"groups": 3}, "groups is 3"),
+        ({"padding": "same"}, "padding is same"),
+        ({"padding": 9}, "leave no result"),
+        ({"padding": -1}, "padding"),
+        ({"dilation": 0}, "dilation"),
+        ({"stride": 2**62}, "conv_transpose"),
+        ({"bias": torch.ones(4)}, "bias is 4, but must have one axis of 2"),
+    ],
+)
+def test_a_transposed_convolution_refuses_bad_arguments(options, message):
+    def prepare():
+        network = Network()
+        network.prepare(
+            (1, 4, 5, 5), network.conv_transpose(network.input(), torch.ones(4, 2, 3, 3), **options)
+        )
+
+    with pytest.raises(ValueError, match=message):
+        prepare()

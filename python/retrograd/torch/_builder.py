@@ -56,7 +56,7 @@ class Builder:
         value = getattr(self.network, method)(*operands, *map(_checked, args), **options)
         shape = self.network.shape_of(value, [each.shape for each in self.inputs])
         symbol = Symbol(shape, any(part.needs_gradient for part in parts), value)
-        own = [symbol] if symbol.needs_gradient and method in ("conv", "linear") else []
+        own = [symbol] if symbol.needs_gradient and method in ("conv", "conv_transpose", "linear") else []
         symbol.lineage = frozenset(own).union(*(part.lineage for part in parts))
         return symbol
 

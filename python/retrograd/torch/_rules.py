@@ -19,7 +19,7 @@ from retrograd.torch._builder import Builder, Symbol, Unsupported
 _Rule = Callable[..., Symbol]
 RULES: dict[str, _Rule] = {}
 # The layers that make a region worth running.
-FILTERED = ("conv2d", "linear")
+FILTERED = ("conv2d", "conv_transpose2d", "linear")
 # The rules whose result may be a view of their input.
 VIEWS = ("flatten", "reshape", "squeeze", "contiguous")
 
@@ -74,6 +74,24 @@ def _conv(
         padding = [(before + n, after + n) for (before, after), n in zip(input.padding, own, strict=True)]
         input = input.base
     return to.layer("conv", input, weight, bias, _pair(stride), padding, _pair(dilation), groups)
+
+
+@_rule("conv_transpose2d")
+def _conv_transpose(
+    to: Builder,
+    input: Symbol,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Symbol:
+    sizes = map(_pair, (stride, padding, dilation))
+    return to.layer(
+        "conv_transpose", input, weight, bias, *sizes, groups, output_padding=_pair(output_padding)
+    )
 
 
 @_rule("pad")

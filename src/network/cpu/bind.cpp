@@ -33,6 +33,8 @@ constexpr Row row(Reads reads) {
 constexpr std::array kRows{
     row<Conv>(Reads::any_layout),
     row<Transposed<Conv>>(Reads::any_layout),
+    row<ConvTranspose>(Reads::any_layout),
+    row<Transposed<ConvTranspose>>(Reads::any_layout),
     row<Copy>(Reads::any_layout),
     row<Concatenate>(Reads::any_layout),
     row<Zeros>(Reads::any_layout),

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "network/cpu/kernel.h"
-#include "network/layers/conv.h"
+#include "network/layers/conv_transpose.h"
 
 namespace retrograd::network {
 
 Kernel kernel_of(const Conv& layer, const Binding& binding);
 Kernel kernel_of(const Transposed<Conv>& gradient, const Binding& binding);
+Kernel kernel_of(const ConvTranspose& layer, const Binding& binding);
+Kernel kernel_of(const Transposed<ConvTranspose>& gradient, const Binding& binding);
 
 }  // namespace retrograd::network

@@ -50,14 +50,22 @@ ConstView FilterStore::scaled() {
     }
     return filter.dtype() == DType::float32;
   };
-  const bool is_run = matches(first) || matches(last);
+  const Index groups = source_->transposed_groups;
+  const bool is_last = groups == 0 && matches(last);
+  const bool is_run = is_last || matches(first);
   if (!std::exchange(is_scaled_, true)) {
     const Index size = count / shape[0];
     Team(executor_, static_cast<double>(count)).run_ranges(shape[0], [&](Index begin, Index end) {
       for (Index k = begin; k < end; ++k) {
-        const double factor = scale.empty() ? 1 : scale[k];
+        // A row has one factor, or a transposed one has a factor for each of its columns.
+        const Index columns = groups == 0 ? 1 : shape[1];
+        const Index channel = groups == 0 ? k : k / (shape[0] / groups) * columns;
         const auto fill = [&](const auto& weight) {
-          for (Index i = k * size; i < (k + 1) * size; ++i) all[i] = static_cast<float>(weight(i) * factor);
+          for (Index c = 0, i = k * size; c < columns; ++c) {
+            const double factor = scale.empty() ? 1 : scale[channel + c];
+            for (const Index stop = i + size / columns; i < stop; ++i)
+              all[i] = static_cast<float>(weight(i) * factor);
+          }
         };
         if (is_run) {
           fill([from = static_cast<const float*>(filter.data())](Index i) { return from[i]; });
@@ -67,7 +75,7 @@ ConstView FilterStore::scaled() {
       }
     });
   }
-  return matches(last) ? last : first;
+  return is_last ? last : first;
 }
 
 Packed FilterStore::memory_for(Index floats) {

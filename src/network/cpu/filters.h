@@ -28,6 +28,8 @@ class FilterStore {
     int layer;
     ConstView filter;
     std::span<const double> scale;
+    // Above 0 for a transposed convolution, whose output channels lie along axis 1, in so many groups.
+    Index transposed_groups;
   };
 
   // Serves until the next call. `direction` has all else that the packing depends on. Calls for the same

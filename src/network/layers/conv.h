@@ -7,6 +7,15 @@
 
 namespace retrograd::network {
 
+// What is added to a convolution's sums once `after.scale` is in its filter. Empty for nothing.
+inline std::vector<double> shift_of(const std::optional<ConstView>& bias, const Affine& after) {
+  Affine own;
+  for (Index c = 0; bias && c < bias->shape()[0]; ++c) {
+    own.shift.push_back(load_element(*bias, c * bias->strides()[0]));
+  }
+  return after.scale.empty() ? own.shift : own.then(after).shift;
+}
+
 struct Conv {
   [[nodiscard]] const char* name() const { return is_linear ? "linear" : "conv"; }
 
@@ -40,15 +49,6 @@ struct Conv {
   }
 
   [[nodiscard]] Index weights() const { return element_count(filter.shape()); }
-
-  // What is added to the sums once `after.scale` is in the filter. Empty for nothing.
-  [[nodiscard]] std::vector<double> shift() const {
-    Affine own;
-    for (Index c = 0; bias && c < bias->shape()[0]; ++c) {
-      own.shift.push_back(load_element(*bias, c * bias->strides()[0]));
-    }
-    return after.scale.empty() ? own.shift : own.then(after).shift;
-  }
 
   ConstView filter;
   std::optional<ConstView> bias;
