@@ -51,6 +51,23 @@ HWY_INLINE void multiply_add(const float* const (&left)[Rows], Index k, const fl
   }
 }
 
+// Stores the first `count` lanes, fewer than all, in halves. AVX2's masked store is slow on AMD's cores.
+template <class Tag>
+HWY_INLINE void store_first(Tag tag, hn::Vec<Tag> value, float* to, Index count) {
+  constexpr auto kHalf = static_cast<Index>(hn::MaxLanes(Tag()) / 2);
+  if constexpr (HWY_TARGET != HWY_AVX2) {
+    hn::StoreN(value, tag, to, static_cast<std::size_t>(count));
+  } else if constexpr (kHalf > 0) {
+    const hn::Half<Tag> half;
+    auto rest = hn::LowerHalf(half, value);
+    if ((count & kHalf) != 0) {
+      hn::StoreU(rest, half, std::exchange(to, to + kHalf));
+      rest = hn::UpperHalf(half, value);
+    }
+    store_first(half, rest, to, count);
+  }
+}
+
 // `lanes`, if given, is how many the last vector has.
 template <int Rows, int Vectors, class... Lanes>
 HWY_INLINE void store_tile(V (&sums)[Rows][Vectors], float* base, const Index* offsets, bool accumulate,
@@ -66,7 +83,11 @@ HWY_INLINE void store_tile(V (&sums)[Rows][Vectors], float* base, const Index* o
     }
     RETROGRAD_UNROLL
     for (Index v = 0; v < kLast; ++v) store(sums[r][v], to + v * kLanes);
-    store(sums[r][kLast], to + kLast * kLanes, lanes...);
+    if constexpr (sizeof...(lanes) == 0) {
+      store(sums[r][kLast], to + kLast * kLanes);
+    } else {
+      store_first(D(), sums[r][kLast], to + kLast * kLanes, lanes...);
+    }
   }
 }
 
