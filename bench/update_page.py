@@ -33,6 +33,7 @@ CHARTED = (
     "enable",
     "accelerate",
     "compile",
+    "zoo",
     "tensorflow",
 )
 
