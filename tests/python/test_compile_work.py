@@ -1,5 +1,6 @@
 """Only the work that is needed is done, and no number of models or sizes ends in PyTorch."""
 
+import ctypes
 import gc
 import weakref
 
@@ -12,15 +13,33 @@ from retrograd.bench.machine import peak_bytes, resident_bytes
 from retrograd.torch import accelerate
 
 MANY = 50
+LIBC = ctypes.CDLL(None)
 
 
 def captures():
     return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
 def live_bytes():
+    """What malloc has handed out. Resident memory would count the free space of a long-used heap too."""
     gc.collect()
-    return resident_bytes()
+    LIBC.mallinfo2.restype = MallocInfo
+    counts = LIBC.mallinfo2().counts
+    mapped, in_the_heap = counts[4], counts[7]
+    return mapped + in_the_heap
+
+
+@pytest.fixture
+def small_pages():
+    """With huge pages, each small allocation may add 2 MiB to the peak."""
+    disable_huge_pages = 41
+    LIBC.prctl(disable_huge_pages, 1, 0, 0, 0)
+    yield
+    LIBC.prctl(disable_huge_pages, 0, 0, 0, 0)
 
 
 class Heavy(nn.Sequential):
@@ -87,7 +106,7 @@ def test_new_sizes_and_batches_share_the_packed_weights(door):
     shapes = [(2, 2048, 5, 5), (2, 2048, 6, 6), (4, 2048, 4, 4), (9, 2048, 4, 4)]
     for shape in shapes:
         run(fast, *shape)
-    assert peak_bytes() - before < Heavy.FILTER_BYTES
+    assert live_bytes() - before < Heavy.FILTER_BYTES
     # Nor did one make room for the next.
     with our_work() as work:
         for shape in shapes:
@@ -95,11 +114,13 @@ def test_new_sizes_and_batches_share_the_packed_weights(door):
     assert (work.preparations, work.backward) == (0, len(shapes))
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_changed_weights_are_packed_again_in_place_with_no_new_capture(door):
     model = Heavy()
     fast = door(model)
     assert_like_eager(fast, model, images(1, 2048, 2, 2))
-    before, captured = live_bytes(), captures()
+    gc.collect()
+    before, captured = resident_bytes(), captures()
     for _ in range(3):
         model[0].weight.neg_()
         if door is accelerate:
@@ -168,6 +189,9 @@ def test_a_model_that_is_dropped_takes_its_packed_weights_with_it(door):
 
     use_and_drop()
     before = live_bytes()
+    held = Heavy()
+    assert live_bytes() - before > 0.9 * Heavy.FILTER_BYTES
+    del held
     weights = [use_and_drop() for _ in range(4)]
     assert live_bytes() - before < Heavy.FILTER_BYTES
     assert [weight() for weight in weights] == [None] * 4
