@@ -120,14 +120,16 @@ class Snapshot:
 
     def _weights_for_hooks(self, has_differentiable_input: bool) -> set[int]:
         """A forward hook may wait for a gradient that only exists because these weights require one."""
-        ids: set[int] = set()
-        for position, (_, module) in enumerate(self._modules):
-            if module._forward_hooks:
-                weights = _trainable(module.parameters())
-                if not weights and not has_differentiable_input and torch.is_grad_enabled():
-                    # What runs before it is not known. These two nearly always include one such layer.
-                    weights = _first_trainable(self._modules) | _first_trainable(self._modules[position::-1])
-                ids |= weights
+        modules = [module for _, module in self._modules]
+        hooked = {i: _trainable(each.parameters()) for i, each in enumerate(modules) if each._forward_hooks}
+        ids: set[int] = set().union(*hooked.values())
+        without_weights = [i for i, weights in hooked.items() if not weights]
+        if without_weights and not has_differentiable_input and torch.is_grad_enabled():
+            # What runs before a module is not known. The first trainable layer and the last before that
+            # module nearly always include one such layer.
+            own = [_trainable(each.parameters(recurse=False)) for each in modules]
+            for order in (own, *(own[i::-1] for i in without_weights)):
+                ids |= next(filter(None, order), set())
         return ids
 
     def substitute(self, values: Iterable[Any]) -> list[Any]:
@@ -198,10 +200,6 @@ def rerun_context() -> Hashable:
 
 def _trainable(weights: Iterable[Tensor]) -> set[int]:
     return {id(each) for each in weights if each.requires_grad}
-
-
-def _first_trainable(modules: list[tuple[str, nn.Module]]) -> set[int]:
-    return next(filter(None, (_trainable(each.parameters(recurse=False)) for _, each in modules)), set())
 
 
 def _tensors(module: nn.Module) -> list[Tensor]:
