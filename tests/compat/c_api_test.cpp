@@ -1,5 +1,6 @@
 #include "retrograd/c_api.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <stdexcept>
@@ -259,7 +260,9 @@ TEST(CApi, ActivationsAndPoolingTakeTheirOptions) {
   activation.kind = RETROGRAD_ACTIVATION_HARD_SWISH;
   ASSERT_EQ(retrograd_activation_grad(&x.view, &x.view, &dx.view, &activation), RETROGRAD_OK);
   EXPECT_NEAR(dx.values[0], -1.0 / 6, 1e-6);
-  activation.kind = 100;
+#define RETROGRAD_NUMBER(name, NAME) RETROGRAD_ACTIVATION_##NAME,
+  activation.kind = std::max({RETROGRAD_FOR_EACH_CURVE(RETROGRAD_NUMBER)}) + 1;
+#undef RETROGRAD_NUMBER
   EXPECT_TRUE(failed(retrograd_activation_grad(&x.view, &x.view, &dx.view, &activation), "kind has"));
 
   const retrograd_pool_options pool = RETROGRAD_POOL_OPTIONS_INIT(1, 2);

@@ -170,7 +170,6 @@ const std::vector<Engine> kEngines{
 INSTANTIATE_TEST_SUITE_P(, ConvEngine, testing::ValuesIn(kEngines),
                          [](const auto& engine) { return engine.param.name; });
 
-// The sparse one takes only some sources, and has tests of its own.
 // With 35 tiles, one thread and two take blocks of them, and more threads share out the points.
 TEST(ConvEngines, WinogradGivesTheSameBitsByBlocksAndBySteps) {
   const Engine engine{"Winograd", "winograd4", nullptr, 0};
@@ -188,6 +187,7 @@ TEST(ConvEngines, WinogradGivesTheSameBitsByBlocksAndBySteps) {
   });
 }
 
+// The sparse one takes only some sources, and has tests of its own.
 TEST(ConvEngines, CoverThePlannersList) {
   for (const conv::Candidate& candidate : conv::candidates()) {
     EXPECT_TRUE(candidate.name == "sparse" ||

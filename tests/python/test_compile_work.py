@@ -97,16 +97,18 @@ def test_sizes_that_return_are_neither_prepared_nor_captured_again(door):
     assert captures() == before
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_new_sizes_and_batches_share_the_packed_weights(door):
     model = Heavy()
     fast = door(model)
     for shape in [(2, 2048, 4, 4), (3, 2048, 5, 3)]:
         assert_like_eager(fast, model, images(*shape))
-    before = live_bytes()
+    gc.collect()
+    before = resident_bytes()
     shapes = [(2, 2048, 5, 5), (2, 2048, 6, 6), (4, 2048, 4, 4), (9, 2048, 4, 4)]
     for shape in shapes:
         run(fast, *shape)
-    assert live_bytes() - before < Heavy.FILTER_BYTES
+    assert peak_bytes() - before < Heavy.FILTER_BYTES
     # Nor did one make room for the next.
     with our_work() as work:
         for shape in shapes:
